@@ -1,0 +1,43 @@
+"""The two ways in which a command fails, and helpers for their messages."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
+
+_MOST_CHOICES_LISTED = 24
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message is one paragraph that names the cause and the fix."""
+
+
+class ModelError(RuntimeError):
+    """A model failed during a run. Every other model's results are saved."""
+
+
+def unknown(kind: str, name: str, choices: Iterable[str], hint: str = "") -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    choices = list(choices)
+    sentences = [f"Unknown {kind} {name!r}."]
+    if nearest := get_close_matches(name.lower(), choices, n=1):
+        sentences.append(f"Did you mean {nearest[0]!r}?")
+    if 0 < len(choices) <= _MOST_CHOICES_LISTED:
+        sentences.append(f"Choose from: {', '.join(choices)}.")
+    return InputError(" ".join([*sentences, hint]).strip())
+
+
+def describe(error: BaseException) -> str:
+    """An exception as one line of a message."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, InputError | ModelError) else f"{type(error).__name__}: {text}"
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'This needs {module}. In Spillover\'s folder, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,37 @@
+"""What a target is: anything that gives each image a class."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+class Classifier(ABC):
+    """A network, a HOG pipeline or a user's function, as defences and studies see it."""
+
+    @abstractmethod
+    def logits(self, images: Tensor, *, resize: bool = True) -> Tensor:
+        """N×K float32 scores, on the CPU, of N×3×H×W float images on the CPU.
+
+        Images are nominally in [0, 1] and of the study's size. A classifier that takes only 8-bit
+        pixels clips and rounds them, and one that gives only labels scores its label far above the
+        rest. Images of another size are resized to the study's; with `resize=False` a network that
+        accepts any size sees them enlarged by the same proportion instead.
+        """
+
+    def predict(self, pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
+        """The class index of each of N×H×W×3 images."""
+        return self.logits(to_images(pixels)).argmax(1).numpy()
+
+
+def to_images(pixels: NDArray[np.uint8]) -> Tensor:
+    """N×H×W×3 bytes as N×3×H×W floats in [0, 1]."""
+    return torch.tensor(pixels).permute(0, 3, 1, 2).float().div_(255)
+
+
+def to_pixels(images: Tensor) -> NDArray[np.uint8]:
+    """N×3×H×W floats as N×H×W×3 bytes, clipped and rounded."""
+    levels = images.mul(255).round_().clamp_(0, 255).to(torch.uint8)
+    return levels.permute(0, 2, 3, 1).contiguous().cpu().numpy()

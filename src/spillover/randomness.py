@@ -1,0 +1,80 @@
+"""A counter-based generator with one stream for each image.
+
+A value is SplitMix64's output function of (the image's key, a counter). No state is shared between
+images, so draws do not depend on batch size, order or device, and global random state is unused.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Self
+
+import torch
+import xxhash
+from torch import Tensor
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+_GOLDEN = _signed(0x9E3779B97F4A7C15)
+_MULTIPLIERS = (_signed(0xBF58476D1CE4E5B9), _signed(0x94D049BB133111EB))
+_BITS = 23
+
+
+def _hash(value: object) -> int:
+    return _signed(xxhash.xxh3_64_intdigest(repr(value).encode()))
+
+
+def _fold(words: Tensor, shift: int) -> Tensor:
+    # torch shifts int64 arithmetically; the mask makes the shift logical.
+    return words.bitwise_xor_((words >> shift).bitwise_and_(2 ** (64 - shift) - 1))
+
+
+def _mix(words: Tensor) -> Tensor:
+    words = _fold(words, 30).mul_(_MULTIPLIERS[0])
+    words = _fold(words, 27).mul_(_MULTIPLIERS[1])
+    return _fold(words, 31)
+
+
+class Draws:
+    """Random numbers for a batch. Every method returns one row an image, and new values a call."""
+
+    def __init__(self, keys: Tensor) -> None:
+        self._keys = keys
+        self._used = 0
+
+    @classmethod
+    def for_images(
+        cls, seed: int, ids: Iterable[object], device: torch.device | None = None
+    ) -> Self:
+        keys = [_hash((int(seed), str(image_id))) for image_id in ids]
+        return cls(torch.tensor(keys, dtype=torch.int64, device=device))
+
+    def __getitem__(self, rows: slice | Tensor) -> "Draws":
+        """The streams of some images, from their start."""
+        return Draws(self._keys[rows])
+
+    def fork(self, *labels: str | int, copy: Tensor | None = None) -> "Draws":
+        """Independent streams named by `labels` and, if given, each row's copy number."""
+        keys = _mix(self._keys ^ _hash(labels))
+        return Draws(keys if copy is None else _mix(keys + (copy + 1) * _GOLDEN))
+
+    def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
+        """Float32 values strictly between 0 and 1, stretched to `low` and `high`."""
+        count = math.prod(shape)
+        counters = torch.arange(self._used + 1, self._used + count + 1, device=self._keys.device)
+        self._used += count
+        bits = _mix(self._keys[:, None] + counters * _GOLDEN).bitwise_and_(2**_BITS - 1)
+        values = bits.float().add_(0.5).mul_((high - low) / 2**_BITS).add_(low)
+        return values.view(len(self._keys), *shape)
+
+    def normal(self, *shape: int) -> Tensor:
+        return self.uniform(*shape, low=-1).erfinv_().mul_(math.sqrt(2))
+
+    def signs(self, *shape: int) -> Tensor:
+        return self.uniform(*shape, low=-1).sign_()
+
+    def integers(self, high: int | Tensor) -> Tensor:
+        """One whole number in [0, high) for each image; `high` may differ by image."""
+        return (self.uniform() * high).long()

@@ -1,0 +1,94 @@
+"""What `manifest.json` records. Changing a field's meaning needs a new format version."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+FORMAT_VERSION = 1
+
+CLEAN = "clean"
+NOISE = "noise"
+NO_DEFENCE = "none"
+NO_SURROGATE = ""
+
+# Predictions that are not one of the data's classes.
+ABSTAINED = -1
+OTHER_CLASS = -2
+
+
+def shuffled(attack: str) -> str:
+    """The name of an attack's shuffled control."""
+    return f"shuffled({attack})"
+
+
+class DataRecord(BaseModel):
+    source: str
+    images: int
+    fingerprint: str
+
+
+class ModelRecord(BaseModel):
+    name: str
+    kind: Literal["network", "hog", "function"]
+    fingerprint: str
+    input_size: tuple[int, int]
+    training: str | None = None
+    """How the study trained or fitted it, in words."""
+
+
+class CellRecord(BaseModel):
+    """One target, behind one defence, scored on the set that lists it."""
+
+    defence: str
+    target: str
+    white_box: bool
+    key: str
+
+
+class SetRecord(BaseModel):
+    """One version of the study's images: clean, a control, or an attack's output."""
+
+    kind: Literal["clean", "noise", "attack", "shuffled"]
+    surrogate: str = NO_SURROGATE
+    attack: str
+    eps: float = 0.0
+    """The budget as used, with pixels in [0, 1]."""
+    seed: int
+    key: str
+    folder: str | None = None
+    """Where its PNG files are, relative to the run folder. Clean images are not copied."""
+    gradient_passes: int = 0
+    recipe: str | None = None
+    """The attack's parts with every setting."""
+    acceleration: str | None = None
+    """The precision and the rewrites that crafting used, in words."""
+    cells: list[CellRecord] = []
+
+
+class Manifest(BaseModel):
+    format_version: int = FORMAT_VERSION
+    study: dict[str, Any]
+    commands: list[str] = []
+    """What repeats the run: one command, or several if later ones extended the folder."""
+    size: tuple[int, int]
+    """Height and width at which the budget applies."""
+    norm: Literal["linf", "l2"]
+    targeted: bool
+    protocol: Literal["held-out", "hog-paper"]
+    """`hog-paper` scores models on images that they were fitted on."""
+    classes: list[str]
+    data: DataRecord
+    train: DataRecord | None = None
+    overlap: int = 0
+    """Images left out because a model was fitted on them."""
+    models: list[ModelRecord] = []
+    sets: list[SetRecord] = []
+    pool: list[str] = []
+    """The ids of the partner images that mixing attacks draw from."""
+    gallery: list[str] = []
+    """The ids of the images whose originals are kept for the report."""
+    notes: list[str] = []
+    failures: dict[str, str] = {}
+    """The cause, by name, for each model that failed."""
+    device: str = ""
+    libraries: dict[str, str] = {}
