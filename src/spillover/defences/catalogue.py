@@ -1,0 +1,20 @@
+"""The defences by name."""
+
+from spillover.defences.base import Defence, NoDefence
+from spillover.defences.jpeg import Jpeg
+from spillover.errors import unknown
+from spillover.specs import configure, split_settings
+
+DEFENCES: dict[str, Defence] = {
+    "none": NoDefence(),
+    "jpeg": Jpeg(),
+}
+
+
+def parse_defence(spec: str) -> Defence:
+    """The defence that a spec such as `jpeg:quality=75` names."""
+    name, settings = split_settings(spec)
+    if name.lower() not in DEFENCES:
+        hint = "Write settings as name:key=value." if ":" in name or "=" in name else ""
+        raise unknown("defence", name, DEFENCES, hint)
+    return configure(DEFENCES[name.lower()], settings, spec)
