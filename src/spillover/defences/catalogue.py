@@ -1,13 +1,25 @@
 """The defences by name."""
 
 from spillover.defences.base import Defence, NoDefence
+from spillover.defences.feature_distillation import FeatureDistillation
+from spillover.defences.filters import BitDepth, Blur, Median
 from spillover.defences.jpeg import Jpeg
+from spillover.defences.nips_r3 import NipsR3
+from spillover.defences.randp import RandP
+from spillover.defences.smoothing import Smoothing
 from spillover.errors import unknown
 from spillover.specs import configure, split_settings
 
 DEFENCES: dict[str, Defence] = {
     "none": NoDefence(),
+    "randp": RandP(),
     "jpeg": Jpeg(),
+    "feature-distillation": FeatureDistillation(),
+    "smoothing": Smoothing(),
+    "nips-r3": NipsR3(),
+    "median": Median(),
+    "blur": Blur(),
+    "bit-depth": BitDepth(),
 }
 
 

@@ -28,5 +28,5 @@ class Jpeg(Filter):
         for index, image in enumerate(pixels):
             file = BytesIO()
             Image.fromarray(image).save(file, "JPEG", quality=self.quality, subsampling="4:2:0")
-            decoded[index] = Image.open(file)
+            decoded[index] = np.asarray(Image.open(file))
         return decoded

@@ -1,0 +1,59 @@
+"""Randomised smoothing."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from pydantic import Field
+from scipy.special import bdtr
+
+from spillover.defences.base import ABSTAIN, NO_HELPERS, Defence, Helpers, Pixels
+from spillover.errors import InputError
+from spillover.models.classifier import Classifier, to_images
+from spillover.randomness import Draws
+from spillover.specs import Count, Positive
+
+_SIGNIFICANCE = 0.001
+# A unanimous vote of n copies has p = 2 / 2ⁿ.
+_FEWEST_COPIES = math.ceil(math.log2(2 / _SIGNIFICANCE))
+
+
+@dataclass(frozen=True)
+class Smoothing(Defence):
+    """Take a vote of noisy copies, and abstain when it is close.
+
+    Each of `copies` adds unclipped Gaussian noise of deviation `sigma`, with pixels in [0, 1]. The
+    commonest class wins, unless a two-sided binomial test of the top two counts gives p > 0.001.
+
+    Cohen, Rosenfeld and Kolter 2019, "Certified Adversarial Robustness via Randomized Smoothing".
+    """
+
+    copies: Count = 100
+    sigma: Annotated[Positive, Field(le=1)] = 0.05
+
+    random = True
+
+    def __post_init__(self) -> None:
+        if self.copies < _FEWEST_COPIES:
+            raise InputError(
+                f"With copies={self.copies}, smoothing would abstain on every image: even a "
+                f"unanimous vote has p > {_SIGNIFICANCE}. Use at least {_FEWEST_COPIES} copies."
+            )
+
+    def predict(
+        self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
+    ) -> NDArray[np.int64]:
+        images = to_images(pixels)
+        votes = torch.zeros((), dtype=torch.int64)
+        for index in range(self.copies):
+            noise = draws.fork("smoothing", index).normal(*images.shape[1:])
+            logits = classifier.logits(images.add(noise, alpha=self.sigma))
+            votes = votes + F.one_hot(logits.argmax(1), logits.shape[1])
+
+        first, second = votes.topk(2).values.numpy().T
+        p_values = 2 * bdtr(second, first + second, 0.5)
+        return np.where(p_values > _SIGNIFICANCE, ABSTAIN, votes.argmax(1).numpy())
