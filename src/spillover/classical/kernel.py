@@ -1,0 +1,223 @@
+"""The compiled HOG kernel.
+
+Real images hold many gradients that lie on the edge between two bins. There the last bit of the
+grey value and of the arctangent picks the bin, and NumPy's last bit depends on the processor. So
+the kernel rounds grey values as this machine's NumPy does, looks every clear direction up in a
+table, and leaves the few that touch an edge to NumPy's own arctangent.
+"""
+
+from enum import IntEnum
+from functools import cache, lru_cache
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numba import float32, float64, njit, uint16, uint32
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+BlockNorm = Literal["L1", "L1-sqrt", "L2", "L2-Hys"]
+BLOCK_NORMS: tuple[BlockNorm, ...] = get_args(BlockNorm)
+Array = NDArray[Any]
+
+_L1, _L1_SQRT, _L2, _L2_HYS = range(len(BLOCK_NORMS))
+_EPSILON = 1e-5
+_HYS_CEILING = 0.2
+
+_LEVEL = 1 / 255
+_RED, _GREEN, _BLUE = _LUMINANCE = (0.2125, 0.7154, 0.0721)
+
+# A gradient that points into the upper half-plane has a lean, dx / (|dx| + |dy|), which falls from
+# 1 to −1 as its angle rises from 0° to 180°. The table has a slot for each small range of leans,
+# and one for each axis.
+_SLOTS_PER_UNIT = 4096
+_HORIZONTAL = 2 * _SLOTS_PER_UNIT + 1
+_VERTICAL = _HORIZONTAL + 1
+_ON_AN_EDGE = -1
+
+_compiled = njit(cache=True, nogil=True, error_model="numpy")
+_compiled_sums = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+
+
+class _Rounding(IntEnum):
+    """The ways in which BLAS libraries add up three products."""
+
+    UNFUSED = 0
+    FUSED_FROM_RED = 1
+    FUSED_FROM_GREEN = 2
+
+
+def describe(
+    images: Array, orientations: int, cell: int, block: int, norm: BlockNorm, out: Array
+) -> None:
+    """Write the features of N×H×W×3 or N×H×W images, bytes or floats, into the rows of `out`."""
+    count, height, width = images.shape[:3]
+    # The last bin takes the votes that scikit-image drops.
+    histograms = np.zeros((count, height // cell, width // cell, orientations + 1), np.float32)
+    starts, dy, dx = _vote(
+        _kernel_input(images),
+        _numpy_rounding(),
+        _bin_table(orientations),
+        cell,
+        histograms,
+    )
+    votes = np.hypot(dy, dx).astype(np.float32)
+    np.add.at(histograms.reshape(-1), starts + _bins(dy, dx, orientations), votes)
+    _normalise(histograms[..., :-1] / cell**2, block, BLOCK_NORMS.index(norm), out)
+
+
+def _kernel_input(images: Array) -> Array:
+    """Colour bytes as they are, and anything else as grey floats."""
+    if images.dtype == np.uint8:
+        images = images if images.ndim == 4 else images * _LEVEL
+    elif images.ndim == 4:
+        images = images @ np.array(_LUMINANCE, images.dtype)
+    view = np.ascontiguousarray(images).view()
+    view.flags.writeable = False  # Numba would compile once for each value of this flag.
+    return view
+
+
+def _bins(dy: Array, dx: Array, orientations: int) -> Array:
+    """Each gradient's bin, rounded as in scikit-image; `orientations` where it has none."""
+    upper_edges = np.float32(180 / orientations) * np.arange(1, orientations + 1, dtype=np.float32)
+    return np.searchsorted(upper_edges, np.rad2deg(np.arctan2(dy, dx)) % 180, side="right")
+
+
+@lru_cache(maxsize=32)
+def _bin_table(orientations: int) -> Array:
+    """The bin of each slot."""
+    slots = np.arange(_HORIZONTAL)
+    margin = 0.05  # Far wider than the error of a lean in float32.
+    leans = np.stack([slots - margin, slots + 1 + margin]) / _SLOTS_PER_UNIT - 1
+    first, last = _bins(1 - np.abs(leans), leans, orientations)
+    clear = (first == last) & (np.abs(leans) < 1).all(axis=0)
+    axes = _bins(np.array([0.0, 1.0]), np.array([1.0, 0.0]), orientations)
+    return np.concatenate([np.where(clear, first, _ON_AN_EDGE), axes]).astype(np.int16)
+
+
+@cache
+def _numpy_rounding() -> int:
+    """The rounding that reproduces NumPy's product of pixels and weights, as `rgb2gray` has it."""
+    probe = _kernel_input(np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), np.uint8))[0]
+    grey = ((probe * _LEVEL) @ np.array(_LUMINANCE)).ravel()
+    return max(map(int, _Rounding), key=lambda rounding: np.sum(_grey(probe, rounding) == grey))
+
+
+@intrinsic
+def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
+    """a × b + c, rounded once."""
+    return float64(float64, float64, float64), lambda _, builder, __, terms: builder.fma(*terms)
+
+
+@_compiled
+def _grey(image: Array, rounding: int) -> Array:
+    """The flat grey values of H×W×3 bytes."""
+    levels = image.ravel()
+    grey = np.empty(len(levels) // 3)
+    for p in range(len(grey)):
+        r, g, b = levels[3 * p] * _LEVEL, levels[3 * p + 1] * _LEVEL, levels[3 * p + 2] * _LEVEL
+        if rounding == _Rounding.FUSED_FROM_RED:
+            grey[p] = _fma(b, _BLUE, _fma(g, _GREEN, r * _RED))
+        elif rounding == _Rounding.FUSED_FROM_GREEN:
+            grey[p] = _fma(b, _BLUE, _fma(r, _RED, g * _GREEN))
+        else:
+            grey[p] = r * _RED + g * _GREEN + b * _BLUE
+    return grey
+
+
+@_compiled
+def _differentiate(grey: Array, width: int, dy: Array, dx: Array) -> None:
+    """Central differences of a flat image. `dy` and `dx` come with their borders at zero."""
+    below, inner = grey[2 * width :], dy[width:]
+    for p in range(len(below)):
+        inner[p] = below[p] - grey[p]
+    right, inner = grey[2:], dx[1:]
+    for p in range(len(right)):
+        inner[p] = right[p] - grey[p]
+    for row in range(len(grey) // width):
+        dx[row * width] = dx[row * width + width - 1] = 0
+
+
+@_compiled
+def _to_polar(dy: Array, dx: Array, magnitudes: Array, slots: Array) -> None:
+    for p in range(len(dy)):
+        y, x = float32(dy[p]), float32(dx[p])
+        magnitudes[p] = np.sqrt(y * y + x * x)
+        lean = (-x if y < 0 else x) / (abs(x) + abs(y))
+        slot = uint16((lean + float32(1)) * float32(_SLOTS_PER_UNIT))
+        slots[p] = _HORIZONTAL if y == 0 else _VERTICAL if x == 0 else slot
+
+
+@_compiled
+def _vote(
+    images: Array, rounding: int, table: Array, cell: int, histograms: Array
+) -> tuple[Array, Array, Array]:
+    """Add each gradient's magnitude to its bin of its cell, unless it touches an edge.
+
+    For those that do, return where their cell starts in the flat histograms, and their dy and dx.
+    """
+    count, rows, columns, bins = histograms.shape
+    height, width = images.shape[1:3]
+    area = height * width
+    totals = histograms.ravel()
+    dy, dx = np.zeros(area), np.zeros(area)
+    magnitudes, slots = np.empty(area, np.float32), np.empty(area, np.uint16)
+    edge_starts = np.empty(count * area, np.int64)
+    edge_dy, edge_dx = np.empty(count * area), np.empty(count * area)
+    on_edges = 0
+    for i in range(count):
+        grey = _grey(images[i], rounding) if images.ndim == 4 else images[i].ravel()
+        _differentiate(grey, width, dy, dx)
+        _to_polar(dy, dx, magnitudes, slots)
+        for y in range(rows * cell):
+            row_start = (i * rows + y // cell) * columns * bins
+            # Across the cells first, so that no addition waits for the one before it.
+            for x in range(cell):
+                for column in range(columns):
+                    p = uint32(y * width + column * cell + x)
+                    start = row_start + column * bins
+                    direction = table[slots[p]]
+                    if direction != _ON_AN_EDGE:
+                        totals[uint32(start + direction)] += magnitudes[p]
+                    else:
+                        edge_starts[on_edges] = start
+                        edge_dy[on_edges], edge_dx[on_edges] = dy[p], dx[p]
+                        on_edges += 1
+    return edge_starts[:on_edges], edge_dy[:on_edges], edge_dx[:on_edges]
+
+
+@_compiled_sums
+def _normalise(histograms: Array, block: int, norm: int, out: Array) -> None:
+    """Write each image's overlapping blocks of cells into its row of `out`, each normalised."""
+    count, rows, columns, bins = histograms.shape
+    totals, features = histograms.ravel(), out.ravel()
+    run = block * bins
+    end = 0
+    for i in range(count):
+        for row in range(rows - block + 1):
+            for column in range(columns - block + 1):
+                start = end
+                for y in range(row, row + block):
+                    source = ((i * rows + y) * columns + column) * bins
+                    for k in range(run):
+                        features[uint32(end + k)] = totals[uint32(source + k)]
+                    end += run
+                values = features[start:end]
+                total = float32(0)
+                if norm in (_L1, _L1_SQRT):
+                    for k in range(len(values)):
+                        total += values[k]
+                    scale = float32(1) / (total + float32(_EPSILON))
+                else:
+                    for k in range(len(values)):
+                        total += values[k] * values[k]
+                    scale = float32(1) / np.sqrt(total + float32(_EPSILON**2))
+                if norm == _L2_HYS:
+                    total = float32(0)
+                    for k in range(len(values)):
+                        values[k] = min(values[k] * scale, float32(_HYS_CEILING))
+                        total += values[k] * values[k]
+                    scale = float32(1) / np.sqrt(total + float32(_EPSILON**2))
+                for k in range(len(values)):
+                    values[k] = (
+                        np.sqrt(values[k] * scale) if norm == _L1_SQRT else values[k] * scale
+                    )

@@ -1,0 +1,39 @@
+"""k nearest neighbours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spillover.classical.estimator import ArrayClassifier, Arrays, Features, Indices, squared_norms
+from spillover.errors import InputError
+
+
+@dataclass(eq=False, repr=False)
+class NearestNeighbours(ArrayClassifier):
+    """A vote of the `k` nearest rows. As in scikit-learn, a tie goes to the lowest class."""
+
+    k: int = 3
+
+    def _solve(self, features: Features, targets: Indices) -> Arrays:
+        if not 1 <= self.k <= len(features):
+            raise InputError(
+                f"k={self.k} should be from 1 to the {len(features)} training images. "
+                "Change k=, or give more images."
+            )
+        # Centred rows lose less to cancellation in float32.
+        mean = features.mean(axis=0)
+        rows = features - mean
+        return {"mean": mean, "rows": rows, "offsets": squared_norms(rows) / 2, "targets": targets}
+
+    def _decide(self, features: Features) -> Indices:
+        fitted = self.arrays_
+        # x·r − ‖r‖²/2 rises as ‖x − r‖ falls.
+        closeness = (features - fitted["mean"]) @ fitted["rows"].T
+        closeness -= fitted["offsets"]
+        each = np.arange(len(features))
+        votes = np.zeros((len(features), len(self.classes_)), np.intp)
+        for _ in range(self.k):
+            nearest = closeness.argmax(axis=1)
+            votes[each, fitted["targets"][nearest]] += 1
+            closeness[each, nearest] = -np.inf
+        return votes.argmax(axis=1)

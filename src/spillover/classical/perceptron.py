@@ -1,0 +1,53 @@
+"""A shallow network."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.neural_network import MLPClassifier
+
+from spillover.classical.estimator import (
+    ArrayClassifier,
+    Arrays,
+    Features,
+    Indices,
+    best_class,
+    stopping_early,
+)
+
+_HIDDEN_WIDTHS = (256, 64, 16)
+
+
+@dataclass(eq=False, repr=False)
+class Perceptron(ArrayClassifier):
+    """ReLU layers of 256, 64 and 16 units, trained by Adam at the learning rate `rate`."""
+
+    epochs: int = 30
+    batch: int = 64
+    rate: float = 0.001
+    seed: int = 0
+
+    def _solve(self, features: Features, targets: Indices) -> Arrays:
+        solver = MLPClassifier(
+            _HIDDEN_WIDTHS,
+            batch_size=min(self.batch, len(features)),
+            learning_rate_init=self.rate,
+            max_iter=self.epochs,
+            n_iter_no_change=self.epochs,
+            random_state=self.seed,
+        )
+        with stopping_early():
+            warnings.filterwarnings("ignore", "Training interrupted")
+            solver.fit(features, targets)
+        if len(solver.loss_curve_) < self.epochs:
+            # scikit-learn swallows Ctrl-C, and its half-trained network would be cached.
+            raise KeyboardInterrupt
+        weights = {f"weights.{layer}": array for layer, array in enumerate(solver.coefs_)}
+        biases = {f"biases.{layer}": array for layer, array in enumerate(solver.intercepts_)}
+        return weights | biases
+
+    def _decide(self, features: Features) -> Indices:
+        for layer in range(len(_HIDDEN_WIDTHS) + 1):
+            scores = features @ self.arrays_[f"weights.{layer}"] + self.arrays_[f"biases.{layer}"]
+            features = np.maximum(scores, 0)
+        return best_class(scores)

@@ -1,0 +1,155 @@
+"""The `hog-*` targets: their settings, and the way from pixels to labels."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from spillover.classical.estimator import ArrayClassifier, Arrays, Features
+from spillover.classical.hog import HOG
+from spillover.classical.kernel import BlockNorm
+from spillover.classical.neighbours import NearestNeighbours
+from spillover.classical.perceptron import Perceptron
+from spillover.classical.svm import KernelSVM, LinearSVM
+from spillover.classical.tree import Tree
+from spillover.errors import InputError
+from spillover.specs import Count, Positive
+
+Share = Annotated[Positive, Field(le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+_MOST_FEATURES = 100_000
+_MOST_FEATURE_BYTES = 4 * 2**30
+_FEWER_FEATURES = "Lower --size (64 is usual for HOG), raise cell=, or set block=1."
+
+
+@dataclass(frozen=True)
+class HogPipeline(ABC):
+    """HOG features and a classifier on them. It holds settings only, so its `repr` names a fit."""
+
+    orientations: Count = 6
+    cell: Count = 8
+    block: Count = 3
+    block_norm: BlockNorm = "L2-Hys"
+
+    @abstractmethod
+    def classifier(self) -> ArrayClassifier:
+        """A scikit-learn estimator on the features, not yet fitted."""
+
+    def hog(self) -> HOG:
+        return HOG(self.orientations, self.cell, self.block, self.block_norm)
+
+    def check(self, size: tuple[int, int]) -> None:
+        """Refuse images of this height and width if they give no features, or too many."""
+        if (count := self.hog().feature_count(size)) > _MOST_FEATURES:
+            raise InputError(
+                f"Images of {size[0]}×{size[1]} pixels give {count:,} HOG features each, and a "
+                f"classifier can be fitted on {_MOST_FEATURES:,} at most. {_FEWER_FEATURES}"
+            )
+
+    def fit(self, batches: Iterable[NDArray[np.uint8]], labels: NDArray[np.int64]) -> Arrays:
+        """The arrays that `predict` needs, from batches of N×H×W×3 images and all their labels."""
+        return self.classifier().fit(self._features(batches, len(labels)), labels).to_arrays()
+
+    def predict(
+        self, fitted: Mapping[str, NDArray[Any]], pixels: NDArray[np.uint8]
+    ) -> NDArray[np.int64]:
+        """The label of each of N×H×W×3 images, from among those given to `fit`."""
+        if not len(pixels):
+            return np.empty(0, np.int64)
+        classifier = self.classifier().load_arrays(fitted)
+        features = self.hog().transform(pixels)
+        if features.shape[1] != classifier.n_features_in_:
+            raise InputError(
+                f"This HOG classifier was not fitted on images of {pixels.shape[1]}×"
+                f"{pixels.shape[2]} pixels. Give it images of its training size."
+            )
+        return classifier.predict(features).astype(np.int64)
+
+    def _features(self, batches: Iterable[NDArray[np.uint8]], count: int) -> Features:
+        rows = []
+        for pixels in batches:
+            rows.append(self.hog().transform(pixels))
+            if (needed := count * rows[0].shape[1] * rows[0].itemsize) > _MOST_FEATURE_BYTES:
+                raise InputError(
+                    f"The HOG features of {count:,} training images would take "
+                    f"{needed / 2**30:.1f} GiB, and a fit needs several copies. {_FEWER_FEATURES}"
+                )
+        if not count or sum(map(len, rows)) != count:
+            raise InputError(
+                f"There are {sum(map(len, rows))} training images and {count} labels. "
+                "Give some images, and one label for each."
+            )
+        return np.concatenate(rows)
+
+
+@dataclass(frozen=True)
+class HogKnn(HogPipeline):
+    """HOG, then a vote of the k nearest training images."""
+
+    k: Count = NearestNeighbours.k
+
+    def classifier(self) -> ArrayClassifier:
+        return NearestNeighbours(self.k)
+
+
+@dataclass(frozen=True)
+class HogTree(HogPipeline):
+    """HOG, then a decision tree."""
+
+    depth: Count = Tree.depth
+    seed: Seed = Tree.seed
+
+    def classifier(self) -> ArrayClassifier:
+        return Tree(self.depth, self.seed)
+
+
+@dataclass(frozen=True)
+class HogLinearSvm(HogPipeline):
+    """HOG, PCA, then a linear SVM."""
+
+    pca: Share = LinearSVM.pca
+    alpha: Positive = LinearSVM.alpha
+    max_iterations: Count | None = LinearSVM.max_iterations
+    seed: Seed = LinearSVM.seed
+
+    def classifier(self) -> ArrayClassifier:
+        return LinearSVM(self.pca, self.alpha, self.max_iterations, self.seed)
+
+
+@dataclass(frozen=True)
+class HogRbfSvm(HogPipeline):
+    """HOG, PCA, then an SVM with an RBF kernel."""
+
+    pca: Share = KernelSVM.pca
+    c: Positive = KernelSVM.c
+    max_iterations: Count | None = KernelSVM.max_iterations
+
+    def classifier(self) -> ArrayClassifier:
+        return KernelSVM(self.pca, self.c, self.max_iterations)
+
+
+@dataclass(frozen=True)
+class HogMlp(HogPipeline):
+    """HOG, then a shallow network."""
+
+    epochs: Count = Perceptron.epochs
+    batch: Count = Perceptron.batch
+    rate: Positive = Perceptron.rate
+    seed: Seed = Perceptron.seed
+
+    def classifier(self) -> ArrayClassifier:
+        return Perceptron(self.epochs, self.batch, self.rate, self.seed)
+
+
+PIPELINES: dict[str, HogPipeline] = {
+    "hog-knn": HogKnn(),
+    "hog-tree": HogTree(),
+    "hog-linear-svm": HogLinearSvm(),
+    "hog-rbf-svm": HogRbfSvm(),
+    "hog-mlp": HogMlp(),
+}

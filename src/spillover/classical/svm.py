@@ -1,0 +1,158 @@
+"""Support vector machines on principal components."""
+
+from dataclasses import dataclass
+from itertools import combinations, pairwise
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.decomposition import PCA
+from sklearn.linear_model import SGDClassifier
+from sklearn.svm import SVC
+
+from spillover.classical.estimator import (
+    ArrayClassifier,
+    Arrays,
+    Features,
+    Indices,
+    best_class,
+    squared_norms,
+    stopping_early,
+)
+from spillover.classical.threads import map_in_threads, thread_count
+from spillover.errors import InputError
+
+_UNTIL_CONVERGED = 2**31 - 1
+# For all the kernel matrices that exist at one time. libsvm takes them in float64.
+_KERNEL_BYTES = 3 * 2**30
+_KERNEL_ROWS = 256
+
+
+@dataclass(eq=False, repr=False)
+class LinearSVM(ArrayClassifier):
+    """PCA that keeps the share `pca` of the variance, then hinge-loss SGD, one against the rest."""
+
+    pca: float = 0.9
+    alpha: float = 0.0001
+    max_iterations: int | None = None
+    seed: int = 0
+
+    def _solve(self, features: Features, targets: Indices) -> Arrays:
+        axes = _principal_axes(features, self.pca)
+        solver = SGDClassifier(
+            "hinge",
+            alpha=self.alpha,
+            max_iter=self.max_iterations or _UNTIL_CONVERGED,
+            n_jobs=thread_count(),
+            random_state=self.seed,
+        )
+        with stopping_early():
+            solver.fit(_project(features, axes), targets)
+        # Both steps are linear, so they fold into one.
+        return {
+            "weights": axes["axes"] @ solver.coef_.T,
+            "biases": solver.intercept_ - axes["origin"] @ solver.coef_.T,
+        }
+
+    def _decide(self, features: Features) -> Indices:
+        return best_class(features @ self.arrays_["weights"] + self.arrays_["biases"])
+
+
+@dataclass(eq=False, repr=False)
+class KernelSVM(ArrayClassifier):
+    """PCA that keeps the share `pca` of the variance, then scikit-learn's `SVC` with an RBF kernel.
+
+    As in `SVC`, each pair of classes has one vote and a tie goes to the lowest class.
+    """
+
+    pca: float = 0.9
+    c: float = 1.0
+    max_iterations: int | None = None
+
+    def _solve(self, features: Features, targets: Indices) -> Arrays:
+        axes = _principal_axes(features, self.pca)
+        points = _project(features, axes)
+        gamma = 1 / (points.shape[1] * float(points.var(dtype=np.float64)))  # SVC's "scale".
+        classes = len(self.classes_)
+        # How much each point counts for its own class against each rival.
+        weights = np.zeros((len(points), classes), np.float32)
+        biases = np.zeros((classes, classes), np.float32)
+
+        def solve_pair(pair: tuple[int, int]) -> None:
+            first, second = pair
+            members = np.flatnonzero((targets == first) | (targets == second))
+            solver = self._fit_pair(points[members], targets[members], gamma)
+            support = members[solver.support_]
+            rivals = np.where(targets[support] == first, second, first)
+            weights[support, rivals] = np.abs(solver.dual_coef_[0])
+            biases[second, first] = solver.intercept_[0]
+
+        largest_pair = int(np.sort(np.bincount(targets))[-2:].sum())
+        at_once = _KERNEL_BYTES // _kernel_bytes(largest_pair)
+        with stopping_early():
+            map_in_threads(solve_pair, list(combinations(range(classes), 2)), max(1, at_once))
+
+        by_class = np.argsort(targets, kind="stable")
+        support = by_class[weights.any(axis=1)[by_class]]
+        return axes | {
+            "support": _as_columns(points[support], gamma),
+            "class_starts": np.searchsorted(targets[support], np.arange(classes + 1)),
+            "weights": weights[support],
+            "biases": biases,
+        }
+
+    def _fit_pair(self, points: Features, targets: Indices, gamma: float) -> Any:
+        # Without a seed, SVC draws one from NumPy's global state, though it has no use for it.
+        solver = SVC(C=self.c, gamma=gamma, max_iter=self.max_iterations or -1, random_state=0)
+        if _kernel_bytes(len(points)) > _KERNEL_BYTES:
+            return solver.fit(points, targets)
+        columns = _as_columns(points, gamma)
+        kernel = np.empty((len(points), len(points)))
+        for start in range(0, len(points), _KERNEL_ROWS):
+            rows = slice(start, start + _KERNEL_ROWS)
+            kernel[rows] = _rbf(points[rows], columns)
+        with config_context(assume_finite=True):
+            return solver.set_params(kernel="precomputed").fit(kernel, targets)
+
+    def _decide(self, features: Features) -> Indices:
+        fitted = self.arrays_
+        kernel = _rbf(_project(features, fitted), fitted["support"])
+        spans = (slice(*ends) for ends in pairwise(fitted["class_starts"]))
+        # Image × class × rival.
+        evidence = np.stack([kernel[:, span] @ fitted["weights"][span] for span in spans], axis=1)
+        evidence += fitted["biases"]
+        votes: Indices = (evidence > evidence.swapaxes(1, 2)).sum(axis=2)
+        return votes.argmax(axis=1)
+
+
+def _principal_axes(features: Features, share: float) -> Arrays:
+    """The axes that hold this share of the variance, and the mean's place on them."""
+    if (features == features[0]).all():
+        raise InputError("The training images all have the same HOG features. Are they blank?")
+    count, width = features.shape
+    # The covariance is the faster way until it is much larger than the features themselves.
+    method = "covariance_eigh" if width <= 2 * count else "full"
+    pca = PCA(None if share == 1 else share, svd_solver=method).fit(features)
+    axes = np.ascontiguousarray(pca.components_.T)
+    return {"axes": axes, "origin": pca.mean_ @ axes}
+
+
+def _project(features: Features, axes: Arrays) -> Features:
+    points: Features = features @ axes["axes"] - axes["origin"]
+    return points
+
+
+def _as_columns(points: Features, gamma: float) -> Features:
+    """A column for each point p, whose product with (x, 1, ‖x‖²) is −gamma·‖x − p‖²."""
+    return gamma * np.vstack([2 * points.T, -squared_norms(points), -np.ones_like(points[:, 0])])
+
+
+def _rbf(points: Features, columns: Features) -> Features:
+    """exp(−gamma·‖x − p‖²) for each point x and each p given to `_as_columns`."""
+    rows = np.column_stack([points, np.ones_like(points[:, 0]), squared_norms(points)])
+    exponents: Features = rows @ columns
+    return np.exp(exponents, out=exponents)
+
+
+def _kernel_bytes(points: int) -> int:
+    return 8 * points**2
