@@ -1,0 +1,1 @@
+"""Labelled images, read lazily from folders, label tables, parquet shards and arrays."""

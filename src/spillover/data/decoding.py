@@ -1,0 +1,82 @@
+"""The one place where image files become 8-bit RGB pixels, and where pixels are resized."""
+
+import warnings
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from spillover.errors import InputError, describe
+
+MOST_PIXELS = 80_000_000
+
+# Pillow knows more formats, but hands some, such as PostScript, to a program that runs them.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+
+
+def decode(file: Path | bytes, name: str) -> NDArray[np.uint8]:
+    """An image file, or its content, as upright H×W×3 pixels. Messages call it `name`."""
+    try:
+        with _open(file) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            return _rgb(image)
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{name} has more than the limit of {MOST_PIXELS:,} pixels. Scale it down or remove it."
+        ) from None
+    except FileNotFoundError:
+        raise InputError(f"{name} is missing. Restore it, or remove it from the data.") from None
+    except UnidentifiedImageError:
+        raise InputError(
+            f"{name} is corrupt, or is in none of the formats {', '.join(_FORMATS)}. Save it again "
+            "as PNG or JPEG, or remove it."
+        ) from None
+    except Exception as error:  # Pillow's decoders raise many types for damaged files.
+        raise InputError(
+            f"{name} cannot be read as an image ({describe(error)}). Replace it or remove it."
+        ) from error
+
+
+def starts_like_an_image(path: Path) -> bool:
+    try:
+        _open(path).close()
+    except Exception as error:
+        return isinstance(error, Image.DecompressionBombError)
+    return True
+
+
+def fit(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.uint8]:
+    """Resize bilinearly to just cover `size`, then crop the centre. Rounds as torchvision does."""
+    (rows, columns), (height, width) = pixels.shape[:2], size
+    if (rows, columns) == size:
+        return pixels
+    cover = max(width, columns * height // rows), max(height, rows * width // columns)
+    image = Image.fromarray(pixels).resize(cover, Image.Resampling.BILINEAR)
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return np.asarray(image.crop((left, top, left + width, top + height)))
+
+
+def _open(file: Path | bytes) -> Image.Image:
+    """Read only the header, which is enough to refuse an image that is too large."""
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        image = Image.open(BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
+    if image.width * image.height > MOST_PIXELS:
+        image.close()
+        raise Image.DecompressionBombError
+    return image
+
+
+def _rgb(image: Image.Image) -> NDArray[np.uint8]:
+    if image.mode.startswith(("I", "F")):
+        # Pillow's own conversion would clip deep grey at 255.
+        white = 1 if image.mode == "F" else 65535
+        grey = np.asarray(image, dtype=np.float32)
+        if not 0 <= grey.min() <= grey.max() <= white:
+            raise InputError(f"its values are not all between 0 and {white}")
+        image = Image.fromarray(np.rint(grey * (255 / white)).astype(np.uint8))
+    elif image.mode == "P":
+        # Going straight to RGB warns if the palette has transparency.
+        image = image.convert("RGBA")
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
