@@ -1,0 +1,1 @@
+"""Statistics, tables, figures and the HTML page, all computed from a run's stored predictions."""
