@@ -119,6 +119,8 @@ def _candidates(
 
 def _look_up(data: Classes, indices: Sequence[int], other: Classes) -> NDArray[np.int64] | None:
     """The first complete and one-to-one match, from the strictest spelling to the loosest."""
+    if not (other.names or other.wordnet_ids):
+        return None
     for spelling in (_wordnet_id, _exact_name, _folded_name, _synonyms):
         candidates = _candidates(data, indices, other, spelling)
         found = [among[0] for among in candidates if len(among) == 1]

@@ -1,10 +1,9 @@
 """Which files in a folder are images, and the ids that their names give them."""
 
-import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from spillover.data.decoding import starts_like_an_image
 from spillover.storage import digest
@@ -46,21 +45,22 @@ def images_under(folder: Path) -> Iterator[Path]:
 
 def readable(name: str) -> str:
     """A file's name as valid text, the same on systems that store accents differently."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+    return unicodedata.normalize("NFC", _encoded(name).decode(errors="replace"))
 
 
 def caseless(name: str) -> str:
-    """What two names share if some file system would take them for the same."""
-    return readable(name).casefold()
+    """What two names share if a person or some file system would take them for the same."""
+    return unicodedata.normalize("NFKC", readable(name)).casefold()
 
 
 def ids_of(names: Sequence[str]) -> list[str]:
     """An id for each distinct relative path: without its extension, unless that would clash."""
-    ids = [str(PurePosixPath(n).with_suffix("")) if has_image_suffix(n) else n for n in names]
+    inside = [name.rpartition("../")[2] if name.startswith("../") else name for name in names]
+    ids = [name.rpartition(".")[0] if has_image_suffix(name) else name for name in inside]
     for index in clashes(ids):
-        ids[index] = names[index]
+        ids[index] = inside[index]
     for index in clashes(ids):
-        ids[index] += "-" + digest(os.fsencode(names[index]))[:8]
+        ids[index] += "-" + digest(_encoded(names[index]))[:8]
     return [readable(name) for name in ids]
 
 
@@ -69,3 +69,7 @@ def clashes(names: Sequence[str]) -> list[int]:
     keys = [caseless(name) for name in names]
     counts = Counter(keys)
     return [index for index, key in enumerate(keys) if counts[key] > 1]
+
+
+def _encoded(name: str) -> bytes:
+    return name.encode(errors="surrogateescape")

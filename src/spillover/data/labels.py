@@ -51,8 +51,10 @@ def read_labels(
         if text.lower() in _MISSING and text not in (names or ()):
             raise InputError(f"{place} is no class. Fill it in, or remove that image.")
 
+    # A few words among numbers are slips, and a few numbers among words are names.
     numbers = {text for text in places if _NUMBER.fullmatch(text)}
-    if 2 * sum(text in numbers for text in texts) >= len(texts):
+    are_listed_names = isinstance(labels[0], str) and places.keys() <= set(names or ())
+    if 2 * sum(text in numbers for text in texts) >= len(texts) and not are_listed_names:
         indices = {text: class_index(text, base or 0, place) for text, place in places.items()}
         classes = Classes.named(names) if names else Classes(max(indices.values()) + 1)
     else:

@@ -21,7 +21,7 @@ def read_npz(path: Path, split_words: Sequence[str], label_base: int | None) -> 
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             keys = _keys(archive.files, split_words, path)
-            images, labels, targets, names = (archive[key] if key else None for key in keys)
+            arrays = {role: archive[key] for role, key in keys.items() if key}
     except InputError:
         raise
     except (BadZipFile, zlib.error, EOFError, ValueError) as error:
@@ -29,26 +29,25 @@ def read_npz(path: Path, split_words: Sequence[str], label_base: int | None) -> 
             f"{path} cannot be read ({describe(error)}). Save it again with numpy.savez, with "
             "arrays of numbers or strings only: Python objects are never unpickled."
         ) from error
-    assert images is not None
-    assert labels is not None
     return ImageSet.from_arrays(
-        images,
-        labels,
-        class_names=None if names is None else np.ravel(names).astype(str),
-        target_labels=targets,
+        arrays["images"],
+        arrays["labels"],
+        class_names=arrays["names"].ravel().astype(str) if "names" in arrays else None,
+        target_labels=arrays.get("targets"),
         source=str(path),
         label_base=label_base,
     )
 
 
-def _keys(present: list[str], split_words: Sequence[str], path: Path) -> list[str | None]:
+def _keys(present: list[str], split_words: Sequence[str], path: Path) -> dict[str, str | None]:
     for word in (*split_words, ""):
         images, labels, targets = (
             find_column(present, [key for name in names for key in (name + word, word + name)])
             for names in (_IMAGES, _LABELS, TARGET)
         )
         if images and labels:
-            return [images, labels, targets, find_column(present, _CLASS_NAMES)]
+            class_names = find_column(present, _CLASS_NAMES)
+            return {"images": images, "labels": labels, "targets": targets, "names": class_names}
     raise InputError(
         f"{path} holds the arrays {', '.join(present) or '(none)'}. Save it with "
         "numpy.savez(path, images=..., labels=...)."

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,10 +32,9 @@ class Layout(NamedTuple):
 
 
 def looks_like_a_label_table(path: Path) -> bool:
-    try:
-        return _find_layout(_lines(path)) is not None
-    except InputError:
-        return False
+    # Lenient, so that a table in another encoding is refused by `read_rows` and not overlooked.
+    with path.open(encoding="utf-8-sig", errors="replace") as lines:
+        return _find_layout(lines) is not None
 
 
 def read_rows(path: Path) -> tuple[list[Row], list[str]]:
@@ -52,7 +52,7 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     places = [_place(path, titles, wanted, layout.start) for wanted in (FILE, LABEL, TARGET)]
     rows = []
     for line, cells in _records(path, lines, layout):
-        is_comment = cells[0].startswith("#") and not any(map(has_image_suffix, cells))
+        is_comment = cells[0].startswith("# ") and not any(map(has_image_suffix, cells))
         if not any(cells) or is_comment or cells == layout.header:
             continue
         if any(cells[len(titles) :]):
@@ -81,13 +81,14 @@ def _cells(line: str, separator: str) -> list[str]:
     if separator == " ":
         match = _CAFFE_LINE.fullmatch(line.strip())
         return [cell.strip('"') for cell in match.groups() if cell] if match else [line.strip()]
-    cells = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+    start = line[: csv.field_size_limit()]
+    cells = next(csv.reader([start], delimiter=separator, skipinitialspace=True))
     return [cell.strip() for cell in cells] or [""]
 
 
-def _find_layout(lines: list[str]) -> Layout | None:
+def _find_layout(lines: Iterable[str]) -> Layout | None:
     """The layout shown by the first line that is a header, or an image and its label."""
-    for number, line in enumerate(lines[:_MOST_TITLE_LINES]):
+    for number, line in enumerate(islice(lines, _MOST_TITLE_LINES)):
         for separator in (*_SEPARATORS, " "):
             cells = _cells(line, separator)
             if len(cells) > 1 and has_image_suffix(cells[0]) and cells[1]:

@@ -21,13 +21,13 @@ _NIPS_COLUMNS = {"imageid", "truelabel"}
 def read_table(table: Path, label_base: int | None) -> ImageSet:
     rows, titles = read_rows(table)
     is_nips = {column_key(title) for title in titles} >= _NIPS_COLUMNS
-    finder = _Finder(table)
+    finder = _Finder(table, rows[0])
     lines: dict[Path, int] = {}
     for row in rows:
         path = finder.find(row)
         if lines.setdefault(path, row.line) != row.line:
             raise InputError(
-                f"Lines {lines[path]} and {row.line} of {table} both name {row.file}. Keep one."
+                f"Lines {lines[path]} and {row.line} of {table} both name {row.file!r}. Keep one."
             )
     labelling = read_labels(
         [row.label for row in rows],
@@ -35,50 +35,49 @@ def read_table(table: Path, label_base: int | None) -> ImageSet:
         where=lambda index: f"line {rows[index].line} of {table}",
         base=1 if is_nips and label_base is None else label_base,
     )
-    ids = ids_of([finder.short_name(path) for path in lines])
+    ids = ids_of([Path(os.path.relpath(path, finder.root)).as_posix() for path in lines])
     return ImageSet(str(table), ids, *labelling, FileStore([str(path) for path in lines]))
 
 
 class _Finder:
     """Finds the files that a table names, even without their extension or in another case."""
 
-    def __init__(self, table: Path) -> None:
+    def __init__(self, table: Path, first: Row) -> None:
         self.table = table
-        roots = table.with_suffix(""), table.parent / "images", table.parent
-        self.roots = [root for root in dict.fromkeys(roots) if root.is_dir()]
         self.listings: dict[Path, dict[str, list[Path]]] = {}
+        roots = table.with_suffix(""), table.parent / "images", table.parent
+        present = [root for root in roots if root.is_dir()]
+        self.root = next((root for root in present if self._matches(root, first)), present[0])
 
     def find(self, row: Row) -> Path:
         place = f"Line {row.line} of {self.table}"
         if not row.file:
             raise InputError(f"{place} has no file name. Fill it in, or remove the line.")
-        for root in self.roots:
-            path = Path(os.path.normpath(root / row.file.replace("\\", "/")))
-            matches = [path] if path.is_file() else self._near(path)
-            if len(matches) == 1:
-                return matches[0]
-            if matches:
-                raise InputError(
-                    f"{place} names {row.file}, which could be {matches[0].name} or "
-                    f"{matches[1].name}. Write the file's full name."
-                )
-        raise InputError(
-            f"{place} names {row.file}, which is not in {' or '.join(map(str, self.roots))}. "
-            "Add the image, or correct or remove the line."
-        )
+        matches = self._matches(self.root, row)
+        if not matches:
+            raise InputError(
+                f"{place} names {row.file!r}, which is not in {self.root}. Add the image, or "
+                "correct or remove the line."
+            )
+        if len(matches) > 1:
+            raise InputError(
+                f"{place} names {row.file!r}, which could be {matches[0].name} or "
+                f"{matches[1].name}. Write the file's full name."
+            )
+        return matches[0]
 
-    def short_name(self, path: Path) -> str:
-        """A path from the nearest root, or from the file system's if it is under none."""
-        root = next((root for root in self.roots if path.is_relative_to(root)), path.anchor)
-        return path.relative_to(root).as_posix()
+    def _matches(self, root: Path, row: Row) -> list[Path]:
+        path = Path(os.path.normpath(root / row.file.replace("\\", "/")))
+        if path.is_file():
+            return [path]
+        near = self._listing(path.parent).get(caseless(path.name), [])
+        return [file for file in near if file.stem == path.name] or near
 
-    def _near(self, path: Path) -> list[Path]:
-        folder = path.parent
+    def _listing(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self.listings:
             listing = self.listings[folder] = defaultdict(list)
             for file in entries(folder) if folder.is_dir() else ():
                 if has_image_suffix(file.name):
                     listing[caseless(file.name)].append(file)
                     listing[caseless(file.stem)].append(file)
-        matches = self.listings[folder].get(caseless(path.name), [])
-        return [file for file in matches if file.stem == path.name] or matches
+        return self.listings[folder]

@@ -1,0 +1,93 @@
+import struct
+import zlib
+from io import BytesIO
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from spillover.data.decoding import decode, fit
+from spillover.errors import InputError
+
+RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
+
+
+def encoded(image, format="PNG", **options):
+    file = BytesIO()
+    image.save(file, format=format, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mode", "colour", "format", "expected"),
+    [
+        ("1", 1, "PNG", [255] * 3),
+        ("L", 77, "PNG", [77] * 3),
+        ("LA", (77, 0), "PNG", [77] * 3),
+        ("RGBA", (1, 2, 3, 128), "PNG", [1, 2, 3]),
+        ("CMYK", (255, 0, 0, 0), "TIFF", [0, 255, 255]),
+        ("CMYK", (0, 255, 255, 0), "JPEG", [255, 0, 0]),
+        ("I;16", 257 * 100 - 100, "PNG", [100] * 3),
+        ("I;16", 200, "PNG", [1] * 3),
+        ("I;16", 257 * 100, "PPM", [100] * 3),
+        ("F", 0.2, "TIFF", [51] * 3),
+    ],
+)
+def test_modes(mode, colour, format, expected):
+    pixels = decode(encoded(Image.new(mode, (3, 2), colour), format), "x")
+    assert pixels.dtype == np.uint8
+    assert pixels.tolist() == [[expected] * 3] * 2
+
+
+@pytest.mark.filterwarnings("error")
+def test_palette_with_transparency():
+    image = Image.frombytes("P", (2, 1), b"\0\1")
+    image.putpalette([9, 8, 7, 1, 2, 3])
+    assert decode(encoded(image, transparency=b"\x80\x40"), "x").tolist() == [
+        [[9, 8, 7], [1, 2, 3]]
+    ]
+
+
+def test_exif_orientation_6_is_turned_clockwise():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert np.array_equal(decode(encoded(Image.fromarray(RGB), exif=exif), "x"), np.rot90(RGB, -1))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"text", encoded(Image.fromarray(RGB))[:90], encoded(Image.fromarray(RGB), "EPS")],
+)
+def test_corrupt_files_and_programs_are_named(content):
+    with pytest.raises(InputError, match=r"^bad\.png (is corrupt|cannot be read)"):
+        decode(content, "bad.png")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("side", [9_000, 10_000, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(side):
+    png = encoded(Image.fromarray(RGB))
+    header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
+    with pytest.raises(InputError, match="limit of 80,000,000 pixels"):
+        decode(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], "x")
+
+
+def test_fit_crops_the_centre_without_resampling_a_short_side_that_fits():
+    assert np.array_equal(fit(RGB[:, :8], (6, 6)), RGB[:, 1:7])
+
+
+@pytest.mark.parametrize(("size", "cover"), [((4, 4), (6, 4)), ((12, 6), (18, 12))])
+def test_fit_resizes_the_short_side_bilinearly(size, cover):
+    whole = np.asarray(Image.fromarray(RGB).resize(cover, Image.Resampling.BILINEAR))
+    left = (cover[0] - size[1]) // 2
+    assert np.array_equal(fit(RGB, size), whole[:, left : left + size[1]])
+
+
+def test_real_formats(real_data):
+    for path in (real_data / "formats/png").glob("*.png"):
+        pixels = decode(path, path.name)
+        assert pixels.shape == (32, 32, 3)
+        assert (pixels == 255).mean() < 0.7, "16-bit levels were clipped"
+    for upright, turned in [("Landscape_1", "Landscape_6"), ("Portrait_1", "Portrait_5")]:
+        a, b = (decode(real_data / f"formats/exif/{name}.jpg", name) for name in (upright, turned))
+        assert np.abs(a.astype(np.int16) - b).mean() < 5
