@@ -1,10 +1,90 @@
-"""A run's results in the terminal."""
+"""A run's results in the terminal. Wide tables are split and long names wrap: nothing is cut."""
 
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+
+from rich import box
+from rich.cells import cell_len
 from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
 
+from spillover.report.findings import finding, warnings
+from spillover.report.focus import Focus
+from spillover.report.layout import Cell, Table, fitting
+from spillover.report.outline import defence_tables, transfer_tables
 from spillover.report.results import Results
+from spillover.report.wording import visible
+
+_GAP = 2
+_USUAL_COLUMN = 11
+_ASCII = str.maketrans({"ε": "eps", "–": "-", "−": "-", "∞": "inf", "×": "x", "±": "+-"})
 
 
 def print_results(results: Results, console: Console) -> None:
-    columns = ["attack", "target", "n_correct", "clean_accuracy", "success_rate"]
-    console.print(results.table[columns].to_string(index=False), markup=False)
+    """Print the tables, then the finding and the warnings, which thus stay on the screen."""
+    focus = Focus(results)
+    defences = [table for table in defence_tables(focus) if not table.secondary]
+    for caption, tables in groupby([*transfer_tables(focus), *defences], attrgetter("caption")):
+        console.print()
+        for table in tables:
+            console.print(_text(console, table.title, "bold"))
+            for panel in _panels(console, table):
+                console.print(panel, "")
+        console.print(_text(console, caption, "dim"))
+    headline, paragraphs = finding(focus)
+    console.print()
+    console.print(_text(console, headline, "bold"))
+    for paragraph in paragraphs:
+        console.print("", _text(console, paragraph), sep="\n")
+    remarks = [Text("Note: ", "dim") + _text(console, note) for note in results.manifest.notes]
+    remarks += [Text("Warning: ", "yellow") + _text(console, line) for line in warnings(focus)]
+    if remarks:
+        console.print("", *remarks, sep="\n")
+
+
+def _panels(console: Console, table: Table) -> Iterator[RichTable]:
+    table = table.upright(most_columns=(console.width - 20) // _USUAL_COLUMN)
+
+    def width(*texts: str) -> int:
+        return max(cell_len(_text(console, text).plain) for text in texts)
+
+    names = [text for row in table.rows for text in (row.group, f"  {row.name}")]
+    stub = min(width(*names, *table.row_kind), console.width // 2)
+    room = console.width - stub
+    widths = []
+    for position, column in enumerate(table.columns):
+        words = f"{column.group} {column.name}".split()
+        widths.append(min(width(*table.column_texts(position), *words), room - _GAP))
+    for columns in fitting([size + _GAP for size in widths], room):
+        yield _panel(console, table.part(columns=columns), stub, widths[columns])
+
+
+def _panel(console: Console, table: Table, stub: int, widths: list[int]) -> RichTable:
+    panel = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    corner = [table.row_kind.group, table.row_kind.name]
+    panel.add_column("\n  ".join(filter(None, corner)), width=stub, overflow="fold")
+    for column, width in zip(table.columns, widths, strict=True):
+        heading = [_text(console, text) for text in (column.group, column.name) if text]
+        panel.add_column(Text("\n").join(heading), width=width, justify="right", overflow="fold")
+    for group, rows in table.row_groups():
+        if group:
+            panel.add_row(_text(console, group, "bold"))
+        for name, cells in rows:
+            label = _text(console, f"  {name}" if group else name)
+            panel.add_row(label, *[_cell(console, cell) for cell in cells])
+    return panel
+
+
+def _cell(console: Console, cell: Cell) -> Text:
+    details = [_text(console, detail, "dim") for detail in cell.details]
+    return Text("\n").join([_text(console, cell.text, "bold" if cell.best else ""), *details])
+
+
+def _text(console: Console, text: str, style: str = "") -> Text:
+    """`text` as it is, with no markup read into it, in what the console can encode."""
+    text = visible(text)
+    if console.options.ascii_only:
+        text = text.translate(_ASCII).encode("ascii", "backslashreplace").decode()
+    return Text(text, style)

@@ -28,7 +28,7 @@ def percent(rate: float) -> str:
 
 
 def points(difference: float) -> str:
-    return number(100 * difference, "+z.1f")
+    return number(100 * difference, "+z.1f").replace("+0.0", "0.0")
 
 
 def interval(low: float, high: float) -> str:

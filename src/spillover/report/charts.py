@@ -1,0 +1,171 @@
+"""The report's charts. Each function yields none if the run has nothing for it to show."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from spillover.report import drawing
+from spillover.report.drawing import ACCENT, GREY, INK, PALETTE, Bar, Chart, Series
+from spillover.report.focus import Focus, where
+from spillover.report.gallery import Example
+from spillover.report.layout import Table
+from spillover.report.statistics import Rate
+from spillover.report.wording import NORMS, budget, counted
+from spillover.study.manifest import NOISE
+
+_MOST_CLASSES_CONFUSED = 20
+_MOST_TICKS = 8
+
+
+def transfer_map(focus: Focus, table: Table) -> Iterator[Chart]:
+    """The transfer table as a picture, for slides and papers."""
+    lines = [
+        (" / ".join(filter(None, [row.group, row.name])), cells)
+        for row, cells in zip(table.rows, table.cells, strict=True)
+        if any(cell.heat is not None for cell in cells)
+    ]
+    if lines:
+        draw = partial(
+            drawing.heat_map,
+            heat=np.array([[cell.heat for cell in cells] for _, cells in lines], dtype=float),
+            texts=[[cell.text for cell in cells] for _, cells in lines],
+            rows=[name for name, _ in lines],
+            columns=[column.name for column in table.columns],
+            axis_labels=(f"{table.title}; * white-box", ""),
+        )
+        yield _chart(focus, "transfer", table.title, draw)
+
+
+def attacks_and_controls(focus: Focus) -> Iterator[Chart]:
+    means = where(focus.means, eps=focus.eps)
+    bars = []
+    for surrogate, rows in means.groupby("surrogate", sort=False):
+        if means.surrogate.nunique() > 1:
+            bars.append(Bar(surrogate))
+        for row in rows.itertuples():
+            bars.append(Bar(row.attack, _rate(row), ACCENT if row.kind == "attack" else GREY))
+    if bars:
+        caption = (
+            f"Attacks (blue) and controls (grey) {focus.at(focus.eps, focus.defence)}, with 95% "
+            "intervals."
+        )
+        draw = partial(drawing.bars, rows=bars, axis_label="Mean black-box success (%)")
+        yield _chart(focus, "attacks", caption, draw)
+
+
+def success_by_budget(focus: Focus) -> Iterator[Chart]:
+    if focus.strongest is None or focus.means.eps.nunique() < 2:
+        return
+    series = _attack_series(where(focus.means, kind="attack"), "eps")
+    noise = where(focus.means, attack=NOISE, surrogate=focus.attack.surrogate)
+    if len(noise):
+        series.append(Series(NOISE, INK, {row.eps: _rate(row) for row in noise.itertuples()}))
+    norm = focus.manifest.norm
+    ticks = {eps: budget(eps, norm).removesuffix("/255") for eps in _ticks(focus.means.eps)}
+    label = f"Budget ε ({NORMS[norm]}{', in 255ths' if norm == 'linf' else ''})"
+    draw = partial(drawing.curves, series=series, ticks=ticks, axis_label=label)
+    yield _chart(focus, "budget", f"Success against the budget. {_key(series)}", draw)
+
+
+def success_by_cost(focus: Focus) -> Iterator[Chart]:
+    attacks = where(focus.means, kind="attack", eps=focus.eps)
+    attacks = attacks[attacks.gradient_passes > 0]
+    if attacks.gradient_passes.nunique() < 2:
+        return
+    series = _attack_series(attacks, "gradient_passes")
+    draw = partial(
+        drawing.curves,
+        series=series,
+        ticks={passes: f"{passes:,}" for passes in _ticks(attacks.gradient_passes, log=True)},
+        axis_label="Gradient passes for each image (log scale)",
+        scale="log",
+    )
+    caption = f"Success against cost {focus.at(focus.eps, focus.defence)}. {_key(series)}"
+    yield _chart(focus, "cost", caption, draw)
+
+
+def defence_shifts(focus: Focus) -> Iterator[Chart]:
+    ranked = where(focus.results.defence_means, eps=focus.eps)
+    if len(ranked):
+        draw = partial(
+            drawing.shifts,
+            labels=list(ranked.defence),
+            clean=ranked.clean_accuracy.to_numpy(),
+            attacked=ranked.adversarial_accuracy.to_numpy(),
+            axis_label="Accuracy over all images (%)",
+        )
+        targets = counted(ranked.targets.max(), "black-box target")
+        caption = f"Clean and worst-case accuracy {focus.at(focus.eps)}, over {targets}."
+        yield _chart(focus, "defences", caption, draw)
+
+
+def class_shifts(focus: Focus, damage: pd.DataFrame) -> Iterator[Chart]:
+    draw = partial(
+        drawing.shifts,
+        labels=[f"{name} ({n:,})" for name, n in zip(damage["class"], damage.n, strict=True)],
+        clean=damage.clean_recall.to_numpy(),
+        attacked=damage.recall.to_numpy(),
+        axis_label="Recall (%)",
+    )
+    yield _chart(focus, "classes", "Each class's recall, with its number of images.", draw)
+
+
+def confusion_map(focus: Focus, counts: pd.DataFrame) -> Iterator[Chart]:
+    if max(counts.shape) <= _MOST_CLASSES_CONFUSED + 2:  # Abstentions and other classes add two.
+        draw = partial(
+            drawing.heat_map,
+            heat=counts.div(counts.sum(axis=1), axis=0).to_numpy(),
+            texts=[[f"{count or ''}" for count in line] for line in counts.to_numpy()],
+            rows=list(counts.index),
+            columns=list(counts.columns),
+            axis_labels=("Prediction under attack", "True class"),
+        )
+        yield _chart(focus, "confusion", "Where the images went: counts over all seeds.", draw)
+
+
+def gallery(focus: Focus, examples: list[Example]) -> Iterator[Chart]:
+    if examples:
+        draw = partial(drawing.pictures, lines=[example.pictures for example in examples])
+        yield _chart(focus, "gallery", "Clean and attacked images.", draw)
+
+
+def _chart(focus: Focus, name: str, caption: str, draw: Any) -> Chart:
+    return Chart(name, caption, draw, footnote=focus.labelled(""))
+
+
+def _rate(row: Any) -> Rate:
+    return Rate(row.success_rate, row.success_low, row.success_high, row.n_correct)
+
+
+def _attack_series(attacks: pd.DataFrame, x: str) -> list[Series]:
+    """Only the strongest few get a colour and a name."""
+    groups = attacks.groupby(["surrogate", "attack"], sort=False)
+    strongest = groups.success_rate.max().nlargest(len(PALETTE)).index
+    colours = iter(PALETTE)
+    series = []
+    for (surrogate, attack), rows in groups:
+        points = {getattr(row, x): _rate(row) for row in rows.itertuples()}
+        label = attack if attacks.surrogate.nunique() == 1 else f"{surrogate} / {attack}"
+        named = (surrogate, attack) in strongest
+        series.append(Series(label, next(colours), points) if named else Series("", GREY, points))
+    return series
+
+
+def _key(series: list[Series]) -> str:
+    unnamed = "" if all(line.label for line in series) else " Weaker attacks are grey."
+    return f"Bars are 95% intervals.{unnamed}"
+
+
+def _ticks(values: pd.Series, log: bool = False) -> list[Any]:
+    """The distinct values, less those too close to the one before."""
+    distinct = np.unique(values)
+    places = np.log(distinct) if log else distinct
+    gap = np.ptp(places) / (2 * _MOST_TICKS)
+    kept = [0]
+    for position, place in enumerate(places):
+        if place - places[kept[-1]] > gap:
+            kept.append(position)
+    return list(distinct[kept])

@@ -1,0 +1,202 @@
+"""Kinds of chart, drawn with Matplotlib, which is imported only to render one."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from spillover.report.statistics import Array, Rate
+from spillover.report.wording import percent, visible
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+ACCENT, GREY, INK = "#1f5fa8", "#9aa3ad", "#1d2329"
+PALETTE = [ACCENT, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # Okabe and Ito's hues
+_WIDTH, _LINE = 5.6, 0.17  # inches
+_LABEL_CHARACTERS = 26
+_STYLE = {
+    "font.size": 10,
+    "text.parse_math": False,
+    "text.color": INK,
+    "axes.edgecolor": GREY,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e9ec",
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "spillover",
+    "pdf.fonttype": 42,
+}
+_NO_DATES = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+
+
+class Chart(NamedTuple):
+    name: str
+    """Its file name, which holds no text of the user's."""
+    caption: str
+    draw: Callable[["Figure"], None]
+    footnote: str = ""
+    """What must stay with the picture when it is copied elsewhere."""
+
+    def render(self, format: Literal["svg", "pdf", "png"]) -> bytes:
+        import matplotlib.style
+        from matplotlib.figure import Figure
+
+        buffer = io.BytesIO()
+        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            figure = Figure(layout="constrained")
+            self.draw(figure)
+            if self.footnote:
+                figure.supxlabel(_label(self.footnote, 80), fontsize=8)
+            figure.savefig(buffer, format=format, dpi=150, metadata=_NO_DATES[format])
+        return buffer.getvalue()
+
+
+class Bar(NamedTuple):
+    label: str
+    rate: Rate | None = None
+    """None makes the label a heading for the bars below."""
+    colour: str = ACCENT
+
+
+class Series(NamedTuple):
+    label: str
+    """Empty keeps it out of the legend."""
+    colour: str
+    points: Mapping[float, Rate]
+
+
+def bars(figure: "Figure", rows: Sequence[Bar], axis_label: str) -> None:
+    axes = _rows(figure, [row.label for row in rows], axis_label)
+    for position, (_, rate, colour) in enumerate(rows):
+        if rate is None:
+            axes.get_yticklabels()[position].set_fontweight("bold")
+            continue
+        axes.barh(position, 100 * rate.rate, height=0.62, color=colour)
+        axes.plot([100 * rate.low, 100 * rate.high], [position] * 2, "|-", color=INK, lw=1, ms=5)
+        # In a column at the side, where no bar can hide it.
+        place = axes.get_yaxis_transform()
+        axes.text(1.13, position, percent(rate.rate), transform=place, ha="right", va="center")
+    axes.set_xlim(0, min(100, max(5, 1.03 * axes.dataLim.x1)))
+
+
+def shifts(
+    figure: "Figure", labels: Sequence[str], clean: Array, attacked: Array, axis_label: str
+) -> None:
+    axes = _rows(figure, labels, axis_label, extra_height=0.3)
+    positions = np.arange(len(labels))
+    axes.hlines(positions, 100 * clean, 100 * attacked, color=GREY, zorder=2)
+    for rates, label, fill, size in [
+        (clean, "clean", "white", 7),
+        (attacked, "attacked", ACCENT, 6),
+    ]:
+        axes.plot(100 * rates, positions, "o", color=ACCENT, mfc=fill, ms=size, label=label)
+    axes.set_xlim(-3, 103)
+    figure.legend(loc="outside upper right", ncols=2)
+
+
+def curves(
+    figure: "Figure",
+    series: Sequence[Series],
+    ticks: Mapping[float, str],
+    axis_label: str,
+    scale: Literal["linear", "log"] = "linear",
+) -> None:
+    axes = figure.subplots()
+    legend = []
+    for label, colour, points in series:
+        xs = sorted(points)
+        rate, low, high = 100 * np.array([points[x][:3] for x in xs]).T
+        errors = [rate - low, high - rate] if label else None
+        style = {"lw": 1.4, "ms": 5, "zorder": 3} if label else {"lw": 0.6, "ms": 3, "alpha": 0.5}
+        line = axes.errorbar(xs, rate, errors, fmt="o-", color=colour, capsize=2, **style)  # type: ignore[arg-type]
+        if label:
+            legend.append((line, _label(label)))
+    axes.set(xscale=scale, xlabel=axis_label, ylabel="Mean black-box success (%)")
+    axes.set_xticks(list(ticks), list(ticks.values()))
+    axes.minorticks_off()
+    axes.set_ylim(0, min(101, axes.get_ylim()[1]))
+    axes.grid(axis="y")
+    # Labels are set afterwards, since a legend drops those that begin with an underscore.
+    lines, labels = zip(*legend, strict=True)
+    key = figure.legend(lines, ["-"] * len(lines), loc="outside upper center", ncols=2)
+    for text, label in zip(key.get_texts(), labels, strict=True):
+        text.set_text(label)
+    figure.set_size_inches(_WIDTH, 3 + _LINE * _most_lines(labels) * (len(labels) + 1) / 2)
+
+
+def heat_map(
+    figure: "Figure",
+    heat: Array,
+    texts: Sequence[Sequence[str]],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    axis_labels: tuple[str, str],
+) -> None:
+    """`heat` runs from 0 to 1, and NaN leaves a cell white."""
+    rows, columns = ([_label(name, 40) for name in names] for names in (rows, columns))
+    axes = figure.subplots()
+    axes.pcolormesh(heat, cmap="Blues", vmin=0, vmax=1.1, edgecolors="white", lw=0.5)
+    for (row, column), value in np.ndenumerate(heat):
+        if text := texts[row][column]:
+            colour = "white" if value > 0.65 else INK
+            at = (column + 0.5, row + 0.5)
+            axes.text(*at, text, color=colour, size=9, ha="center", va="center", in_layout=False)
+    widest_row, widest_column = (_widest(names) for names in (rows, columns))
+    slant = (
+        {"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if widest_column > 0.4 else {}
+    )
+    axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)  # type: ignore[arg-type]
+    axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+    axes.set(xlabel=_label(axis_labels[0], 50), ylabel=axis_labels[1], ylim=(len(rows), 0))
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    cell_width = max(0.1 + _widest([text for line in texts for text in line]), 0.32)
+    cell_width = max(cell_width, 0.25 * _most_lines(columns))
+    figure.set_size_inches(
+        max(_WIDTH, 0.6 + max(widest_row, 0.7 * widest_column) + cell_width * len(columns)),
+        1 + 0.7 * widest_column + (0.14 + _LINE * _most_lines(rows)) * len(rows),
+    )
+
+
+def pictures(figure: "Figure", lines: Sequence[Mapping[str, Array]]) -> None:
+    figure.set_size_inches(_WIDTH, 2.1 * len(lines))
+    for row, line in zip(figure.subplots(len(lines), 3, squeeze=False), lines, strict=True):
+        for axes, (caption, pixels) in zip(row, line.items(), strict=True):
+            axes.imshow(pixels, interpolation="nearest")
+            axes.set_title(_label(caption), fontsize=9)
+            axes.set_axis_off()
+
+
+def _rows(
+    figure: "Figure", labels: Sequence[str], axis_label: str, extra_height: float = 0
+) -> "Axes":
+    labels = [_label(label) for label in labels]
+    row_height = 0.11 + _LINE * _most_lines(labels)
+    figure.set_size_inches(_WIDTH, 0.8 + extra_height + row_height * len(labels))
+    axes = figure.subplots()
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel=axis_label, ylim=(len(labels) - 0.5, -0.5))
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+    return axes
+
+
+def _label(text: str, width: int = _LABEL_CHARACTERS) -> str:
+    return textwrap.fill(visible(text), width)
+
+
+def _most_lines(labels: Sequence[str]) -> int:
+    return max(label.count("\n") + 1 for label in labels)
+
+
+def _widest(labels: Sequence[str]) -> float:
+    """Roughly, in inches."""
+    return 0.08 * max((len(line) for label in labels for line in label.splitlines()), default=0)

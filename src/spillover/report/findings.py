@@ -1,0 +1,204 @@
+"""What a run shows, in plain words, and what a reader should be careful of."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from spillover.report.focus import Focus, highest, where
+from spillover.report.statistics import ALPHA, INCONCLUSIVE
+from spillover.report.wording import counted, interval, listed, percent, points, signed_interval
+from spillover.study.manifest import NO_DEFENCE, NOISE, shuffled
+
+_FEW_IMAGES = 30
+_WEAK_WHITE_BOX = 0.5
+_NOT_PROOF = (
+    "A low rate shows only that these attacks failed. It is not proof of robustness: another "
+    "surrogate, a stronger attack or access to the target may succeed."
+)
+
+
+class Finding(NamedTuple):
+    headline: str
+    paragraphs: list[str]
+
+
+def finding(focus: Focus) -> Finding:
+    if not focus.outcomes.attacks:
+        return Finding("No attack was scored", ["This run says nothing about robustness."])
+    if focus.strongest is None:
+        cause = "No black-box target has an attacked image that it got right when clean."
+        return Finding("Transfer was not measured", [cause, *_white_box(focus), _NOT_PROOF])
+    paragraphs = [
+        [*_strongest(focus), *_white_box(focus)],
+        [*_against_controls(focus), *_against_runner_up(focus)],
+        [*_across_targets(focus)],
+        [*_best_defence(focus)],
+        [_NOT_PROOF],
+    ]
+    return Finding(_headline(focus), [" ".join(sentences) for sentences in paragraphs if sentences])
+
+
+def warnings(focus: Focus) -> list[str]:
+    return [*_about_the_run(focus), *_about_the_images(focus), *_about_the_attacks(focus)]
+
+
+def _headline(focus: Focus) -> str:
+    rate = f"{percent(focus.strongest.success_rate)}%"
+    noise = _comparison(focus, NOISE)
+    if noise is None:
+        return f"The strongest attack succeeds on {rate} of images"
+    if noise.verdict == "higher":
+        return f"The attack carries over, with {rate} success"
+    if len(_targets_beyond_noise(focus)):
+        return f"The attack carries over to some targets only, with {rate} success overall"
+    if noise.verdict == "lower":
+        return f"The attack succeeds less often than random noise, on {rate} of images"
+    return f"Inconclusive: the attack's {rate} success cannot be told from random noise's"
+
+
+def _strongest(focus: Focus) -> Iterator[str]:
+    best, names = focus.strongest, list(focus.targets.target)
+    source = f" on {best.surrogate}" if best.surrogate else ""
+    victims = names[0] if len(names) == 1 else f"{len(names)} black-box targets"
+    fooled = f"fooled {victims}"
+    if focus.manifest.targeted:
+        fooled = f"steered {victims} to the attacker's class"
+    share = "it" if len(names) == 1 else "each"
+    yield (
+        f"Images crafted{source} with {best.attack} {focus.at(best.eps, best.defence)} {fooled} "
+        f"on {'' if len(names) == 1 else 'an average of '}{percent(best.success_rate)}% of the "
+        f"images that {share} got right when clean (95% interval "
+        f"{interval(best.success_low, best.success_high)}%, n = {best.n_correct:,})."
+    )
+    if (tried := len(where(focus.means, kind="attack"))) > 1:
+        yield f"That is the highest rate of the {tried} tried."
+
+
+def _white_box(focus: Focus) -> Iterator[str]:
+    rows = where(focus.results.seeds, white_box=True, defence=focus.defence)
+    if focus.strongest is not None:
+        rows = where(rows, **focus.attack._asdict())
+    if row := highest(rows, "success_rate"):
+        yield f"White-box, {row.attack} reached {percent(row.success_rate)}% on {row.target}."
+
+
+def _against_controls(focus: Focus) -> Iterator[str]:
+    means = where(focus.means, surrogate=focus.attack.surrogate, eps=focus.eps)
+    for control, words in [
+        (NOISE, "Random noise of the same size"),
+        (shuffled(focus.attack.attack), "The same perturbations, moved to other images,"),
+    ]:
+        rate = highest(where(means, attack=control), "success_rate")
+        if rate and (row := _comparison(focus, control)):
+            yield f"{words} reached {percent(rate.success_rate)}%: {_margin(row, 'the attack')}."
+
+
+def _against_runner_up(focus: Focus) -> Iterator[str]:
+    best = focus.strongest
+    rivals = where(focus.means, surrogate=best.surrogate, eps=best.eps, kind="attack")
+    second = highest(rivals[rivals.attack != best.attack], "success_rate")
+    if second and (row := _comparison(focus, second.attack)):
+        rate = percent(second.success_rate)
+        yield f"The next attack, {second.attack}, reached {rate}%: {_margin(row, best.attack)}."
+
+
+def _across_targets(focus: Focus) -> Iterator[str]:
+    if len(focus.targets) < 2:
+        return
+    most, *_, least = focus.targets.itertuples()
+    if most.success_rate > least.success_rate:
+        yield (
+            f"Success ranged from {percent(least.success_rate)}% on {least.target} to "
+            f"{percent(most.success_rate)}% on {most.target}."
+        )
+    tests = where(focus.results.target_comparisons, **focus.attack._asdict(), against=NOISE)
+    if len(tests):
+        beyond = len(_targets_beyond_noise(focus))
+        count = {0: "none", len(tests): "each"}.get(beyond, beyond)
+        yield f"The attack measurably beat noise on {count} of the {len(tests)} targets."
+    if unclear := list(where(tests, verdict=INCONCLUSIVE).target):
+        yield f"The comparison is inconclusive on {listed(unclear)}."
+
+
+def _best_defence(focus: Focus) -> Iterator[str]:
+    ranked = where(focus.results.defence_means, eps=focus.eps)
+    best = highest(ranked[ranked.defence != NO_DEFENCE], "adversarial_accuracy")
+    undefended = highest(where(ranked, defence=NO_DEFENCE), "adversarial_accuracy")
+    if best and undefended:
+        name = f"the best defence, {best.defence}" if len(ranked) > 2 else best.defence
+        yield (
+            f"Behind {name}, {percent(best.adversarial_accuracy)}% of all images were classified "
+            "right under every attack, against "
+            f"{percent(undefended.adversarial_accuracy)}% with no defence: "
+            f"{_margin(best, 'the defence')}. Clean accuracy changed by "
+            f"{points(-best.clean_cost)} points. The attacks were not adapted to the defence."
+        )
+
+
+def _margin(row: Any, subject: str) -> str:
+    size = f"{points(row.difference)} points; 95% interval {signed_interval(row.low, row.high)}"
+    if row.verdict != INCONCLUSIVE:
+        return f"{subject} is measurably {'ahead' if row.difference > 0 else 'behind'} ({size})"
+    corrected = " once the number of comparisons is allowed for" if row.p_value < ALPHA else ""
+    return f"the difference is inconclusive{corrected} ({size})"
+
+
+def _comparison(focus: Focus, other: str) -> Any:
+    return focus.compared.get((focus.attack, other))
+
+
+def _targets_beyond_noise(focus: Focus) -> Any:
+    tests = where(focus.results.target_comparisons, **focus.attack._asdict())
+    return where(tests, against=NOISE, verdict="higher")
+
+
+def _about_the_run(focus: Focus) -> Iterator[str]:
+    for name, cause in focus.manifest.failures.items():
+        yield f"The model {name} failed, so its results are missing: {cause}"
+    if focus.manifest.protocol == "hog-paper":
+        yield (
+            "Models were scored on training images (protocol hog-paper), so these accuracies do "
+            "not hold for new images."
+        )
+    if missing := focus.outcomes.unusable_cells:
+        yield f"Left out for lack of clean or attacked predictions: {counted(missing, 'cell')}."
+
+
+def _about_the_images(focus: Focus) -> Iterator[str]:
+    table, seeds = focus.results.table, focus.results.seeds
+    if focus.outcomes.selected:
+        yield (
+            f"Statistics cover only the {focus.images:,} of {len(focus.outcomes.ids):,} images "
+            "that every model gets right when clean and undefended."
+        )
+    if table.n.nunique() > 1:
+        yield (
+            f"Cells cover between {table.n.min():,} and {table.n.max():,} images. Comparisons use "
+            "only the images that both sides share."
+        )
+    if names := list(seeds[seeds.n_correct == 0].target.unique()):
+        yield f"Success is undefined where no clean image was classified right: {listed(names)}."
+    if names := list(seeds[seeds.n_correct.between(1, _FEW_IMAGES - 1)].target.unique()):
+        yield f"Some rates rest on fewer than {_FEW_IMAGES} images, for {listed(names)}."
+    if row := highest(table[table.abstentions > 0], "abstentions"):
+        yield (
+            f"An abstention is never a right answer. The most in one cell is {row.abstentions:,} "
+            f"of {row.n:,}, by {row.target} (defence {row.defence}, {row.attack} images)."
+        )
+
+
+def _about_the_attacks(focus: Focus) -> Iterator[str]:
+    distances = focus.results.distances
+    dead = distances[distances.dead_gradients > 0]
+    if row := highest(dead, "dead_gradients"):
+        yield (
+            f"Gradients were zero or not finite under {listed(list(dead.attack.unique()))}, at "
+            f"worst for {row.dead_gradients:,} of {row.n:,} images (on {row.surrogate}). The "
+            "attack failed there, which says nothing about robustness."
+        )
+    own = where(focus.results.seeds, white_box=True, defence=focus.defence)
+    best = own.groupby("target", sort=False).success_rate.max()
+    if names := list(best[best < _WEAK_WHITE_BOX].index):
+        yield (
+            f"Even white-box, no attack reached {_WEAK_WHITE_BOX:.0%} success on {listed(names)}. "
+            "The attacks or the budget may be too weak to show much."
+        )

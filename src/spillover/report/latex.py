@@ -1,0 +1,124 @@
+r"""The tables as LaTeX that needs only booktabs, and compiles with any engine and font encoding."""
+
+import textwrap
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+from spillover.report.layout import Cell, Table, fitting
+from spillover.report.wording import visible
+
+_PREAMBLE = r"""% Needs \usepackage{booktabs}.
+% To hide the small print under each value, define this first: \newcommand{\spilloverdetail}[1]{}
+\providecommand{\spilloverdetail}[1]{\\[-2pt]{\tiny #1}}
+\providecommand{\spilloverstack}[2][r]{\begin{tabular}[t]{@{}#1@{}}#2\end{tabular}}
+"""
+# What fits the text block of the standard article class.
+_PAGE_CHARACTERS, _PAGE_LINES = 78, 44
+_NAME_CHARACTERS, _HEADING_CHARACTERS = 18, 12
+
+_SYMBOLS = (
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    # Brackets and stars would be read as arguments of the line break before them.
+    | {char: f"{{{char}}}" for char in "[]*"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": "$<$", ">": "$>$", "|": "$|$", '"': r"\texttt{\char34}", "`": r"\`{}"}
+    | {"–": "--", "—": "---", "−": "$-$", "\u2018": "{`}", "\u2019": "'", "“": "``", "”": "''"}
+    | {"ε": r"$\varepsilon$", "∞": r"$_\infty$", "±": r"$\pm$", "×": r"$\times$"}
+    | {"ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "Œ": r"\OE{}"}
+    | {"ø": r"\o{}", "Ø": r"\O{}", "ł": r"\l{}", "Ł": r"\L{}", "\u0131": r"\i{}"}
+)
+_ACCENTS = dict(
+    zip(
+        "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327",
+        "`'^~=u.\"rHvdc",
+        strict=True,
+    )
+)
+
+
+def document(tables: Sequence[Table]) -> str:
+    return "\n".join([_PREAMBLE, *[text for table in tables for text in _floats(table)]])
+
+
+def escape(text: str) -> str:
+    # The braces stop two hyphens from becoming a dash.
+    runs = unicodedata.normalize("NFC", visible(text)).split("--")
+    return "-{}-{}".join("".join(map(_character, run)) for run in runs)
+
+
+def _character(char: str) -> str:
+    if char in _SYMBOLS or char.isascii():
+        return _SYMBOLS.get(char, char)
+    letter, *marks = unicodedata.normalize("NFD", char)
+    if not (letter.isascii() and letter.isalpha() and set(marks) <= _ACCENTS.keys()):
+        return f"{{[U+{ord(char):04X}]}}"
+    for mark in marks:
+        letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
+    return letter
+
+
+def _floats(table: Table) -> Iterator[str]:
+    """The table, in as many parts as it takes for each to fit a page."""
+    groups, names = ([getattr(row, part) for row in table.rows] for part in ("group", "name"))
+    stub = sum(_widest(texts, _NAME_CHARACTERS) for texts in (groups, names))
+    widths = [
+        _widest([column.name, *table.column_texts(position)], _HEADING_CHARACTERS)
+        for position, column in enumerate(table.columns)
+    ]
+    heights = [
+        max(len(_wrap(row.name, _NAME_CHARACTERS)), *[1 + len(cell.details) for cell in cells])
+        for row, cells in zip(table.rows, table.cells, strict=True)
+    ]
+    parts = [
+        table.part(rows, columns)
+        for rows in fitting(heights, _PAGE_LINES)
+        for columns in fitting(widths, _PAGE_CHARACTERS - stub)
+    ]
+    for position, part in enumerate(parts, 1):
+        numbering = f" (part {position} of {len(parts)})" if len(parts) > 1 else ""
+        yield "\n".join(_float(part, escape(f"{table.title}{numbering}. {table.caption}")))
+
+
+def _float(table: Table, caption: str) -> Iterator[str]:
+    def line(group: str, name: str, cells: Sequence[str]) -> str:
+        return " & ".join([*[group] * grouped, name, *cells]) + r" \\"
+
+    grouped = bool(table.row_kind.group)
+    headings = [_name(column.name, _HEADING_CHARACTERS, "r") for column in table.columns]
+    yield r"\begin{table}[!htbp]"
+    yield r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"
+    yield rf"\caption{{{caption}}}\smallskip"
+    yield rf"\begin{{tabular}}{{{'l' * (1 + grouped)}{'r' * len(headings)}}}"
+    yield r"\toprule"
+    yield line(table.row_kind.group, table.row_kind.name, headings)
+    for group, rows in table.row_groups():
+        yield r"\midrule"
+        for position, (name, cells) in enumerate(rows):
+            stub = [
+                _name(text, _NAME_CHARACTERS, "l") for text in ("" if position else group, name)
+            ]
+            yield line(stub[0], stub[1], [_cell(cell) for cell in cells])
+    yield from [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+
+
+def _cell(cell: Cell) -> str:
+    value = rf"\textbf{{{escape(cell.value)}}}" if cell.best else escape(cell.value)
+    value += "$^*$" * cell.white_box
+    details = "".join(rf"\spilloverdetail{{{escape(detail)}}}" for detail in cell.details)
+    return rf"\spilloverstack{{{value}{details}}}" if details else value
+
+
+def _name(text: str, width: int, alignment: str) -> str:
+    lines = [escape(line) for line in _wrap(text, width)]
+    stacked = r"\\".join(lines)
+    return rf"\spilloverstack[{alignment}]{{{stacked}}}" if len(lines) > 1 else stacked
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    """Break between words, and inside one only if it is far too long for a column."""
+    lines = textwrap.wrap(visible(text), width, break_long_words=False, break_on_hyphens=False)
+    return [piece for line in lines for piece in textwrap.wrap(line, 2 * _NAME_CHARACTERS)]
+
+
+def _widest(texts: Sequence[str], width: int) -> int:
+    return 2 + max((len(line) for text in set(texts) for line in _wrap(text, width)), default=0)

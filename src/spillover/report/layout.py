@@ -1,0 +1,83 @@
+"""A table's content, apart from the format that shows it. All text is raw: formats escape it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import NamedTuple, Self
+
+
+class Cell(NamedTuple):
+    value: str = ""
+    details: tuple[str, ...] = ()
+    """Lines in small print, such as the interval."""
+    best: bool = False
+    white_box: bool = False
+    heat: float | None = None
+    """From 0 to 1, where the cell is part of a heat map."""
+
+    @property
+    def text(self) -> str:
+        return f"{self.value}*" if self.white_box else self.value
+
+
+class Heading(NamedTuple):
+    name: str
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    rows: Sequence[Heading]
+    columns: Sequence[Heading]
+    cells: Sequence[Sequence[Cell]]
+    row_kind: Heading
+    """What the rows' names and groups are, such as attacks and surrogates."""
+    column_kind: Heading | None = None
+    """The same for the columns, where the table may be turned on its side."""
+    secondary: bool = False
+    """Whether a page may fold it away."""
+
+    def upright(self, most_columns: int) -> Self:
+        """The table on its side, if it has too many columns and would then have fewer."""
+        if self.column_kind is None or len(self.columns) <= max(most_columns, len(self.rows)):
+            return self
+        return replace(
+            self,
+            rows=self.columns,
+            columns=self.rows,
+            cells=list(zip(*self.cells, strict=True)),
+            row_kind=self.column_kind,
+            column_kind=self.row_kind,
+        )
+
+    def part(self, rows: slice = slice(None), columns: slice = slice(None)) -> Self:
+        cells = [line[columns] for line in self.cells[rows]]
+        return replace(self, rows=self.rows[rows], columns=self.columns[columns], cells=cells)
+
+    def row_groups(self) -> Iterator[tuple[str, list[tuple[str, Sequence[Cell]]]]]:
+        """Each group's name, with the name and cells of each of its rows."""
+        lines = zip(self.rows, self.cells, strict=True)
+        for group, members in groupby(lines, key=lambda line: line[0].group):
+            yield group, [(heading.name, cells) for heading, cells in members]
+
+    def column_groups(self) -> list[tuple[str, int]]:
+        """Each group's name and number of columns, or nothing if no column has a group."""
+        groups = [column.group for column in self.columns]
+        return [(name, len(list(run))) for name, run in groupby(groups)] if any(groups) else []
+
+    def column_texts(self, position: int) -> list[str]:
+        cells = [line[position] for line in self.cells]
+        return [text for cell in cells for text in (cell.text, *cell.details)]
+
+
+def fitting(sizes: Sequence[int], room: int) -> list[slice]:
+    """Split a sequence into runs whose sizes add up to at most `room`, or that hold one item."""
+    starts, used = [0], 0
+    for position, size in enumerate(sizes):
+        if used and used + size > room:
+            starts.append(position)
+            used = 0
+        used += size
+    return [slice(*ends) for ends in zip(starts, [*starts[1:], len(sizes)], strict=True)]

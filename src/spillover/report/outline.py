@@ -1,0 +1,164 @@
+"""What the report says, and in which order. Every format is made from this."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from spillover.report import charts, grids, tables
+from spillover.report.drawing import Chart
+from spillover.report.focus import Focus
+from spillover.report.gallery import Example, examples
+from spillover.report.layout import Table
+from spillover.report.wording import NORMS, budget, counted, listed
+from spillover.study.manifest import NO_DEFENCE
+
+_MOST_CLASSES = 15
+
+
+class Section(NamedTuple):
+    title: str
+    text: str = ""
+    facts: Sequence[tuple[str, str]] = ()
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
+    examples: Sequence[Example] = ()
+    stand_ins: Sequence[Chart] = ()
+    """Charts of what the page shows as a table or as examples, for use outside it."""
+
+
+def sections(focus: Focus) -> list[Section]:
+    """The sections that have something to show."""
+    candidates = [
+        Section("Threat model", facts=list(_threat_model(focus))),
+        _transfer(focus),
+        Section(
+            "Attacks and their controls",
+            "Noise is random signs within the same budget. Only success beyond a control's is due "
+            "to the attack.",
+            charts=[*charts.attacks_and_controls(focus)],
+            tables=_filled([tables.comparison_table(focus, eps) for eps in focus.budgets]),
+        ),
+        Section(
+            "Budget and cost",
+            charts=[*charts.success_by_budget(focus), *charts.success_by_cost(focus)],
+        ),
+        Section("Defences", charts=[*charts.defence_shifts(focus)], tables=defence_tables(focus)),
+        *_most_fooled_target(focus),
+        Section(
+            "Perturbation size",
+            tables=_filled([tables.distance_table(focus, eps) for eps in focus.budgets]),
+        ),
+    ]
+    return [s for s in candidates if s.facts or s.charts or s.tables or s.examples]
+
+
+def transfer_tables(focus: Focus) -> list[Table]:
+    return _filled(
+        [grids.transfer_table(focus, eps, name) for name in focus.defences for eps in focus.budgets]
+    )
+
+
+def defence_tables(focus: Focus) -> list[Table]:
+    return _filled(
+        [
+            tables.defence_table(focus, eps, by_target=by_target)
+            for by_target in (False, True)
+            for eps in focus.budgets
+        ]
+    )
+
+
+def provenance(focus: Focus) -> Iterator[tuple[str, str]]:
+    """What else someone who repeats the run would need to know."""
+    manifest = focus.manifest
+    yield "Data", f"{manifest.data.source}; hash {manifest.data.fingerprint}"
+    for model in manifest.models:
+        size = "{} × {} input".format(*model.input_size)
+        yield (
+            model.name,
+            "; ".join(filter(None, [size, model.training, f"hash {model.fingerprint}"])),
+        )
+    attacks = [record for record in manifest.sets if record.kind == "attack"]
+    yield from dict.fromkeys((s.attack, s.recipe) for s in attacks if s.recipe)
+    yield from dict.fromkeys(
+        (f"Crafting on {s.surrogate}", s.acceleration) for s in attacks if s.acceleration
+    )
+    if manifest.device:
+        yield "Device", manifest.device
+    if manifest.libraries:
+        yield "Libraries", ", ".join(map(" ".join, manifest.libraries.items()))
+
+
+def _threat_model(focus: Focus) -> Iterator[tuple[str, str]]:
+    manifest, attacks = focus.manifest, focus.outcomes.attacks
+    aim = (
+        "A class of the attacker's choosing"
+        if manifest.targeted
+        else "Any answer but the right one"
+    )
+    yield "Goal", f"{aim}."
+    if surrogates := list(
+        dict.fromkeys(attack.surrogate for attack in attacks if attack.surrogate)
+    ):
+        yield (
+            "Access",
+            (
+                f"The gradients of {listed(surrogates, most=12)}. No query to a black-box target, and "
+                "no knowledge of its weights or defence."
+            ),
+        )
+    if any(focus.budgets):
+        budgets = listed([budget(eps, manifest.norm) for eps in focus.budgets], most=12)
+        pixels = "8-bit images of {} × {} pixels".format(*manifest.size)
+        yield "Budget", f"{NORMS[manifest.norm]} distance up to ε = {budgets}, on {pixels}."
+    images = f"{focus.images:,} from {manifest.data.source}"
+    images += f", which has {counted(len(manifest.classes), 'class')}."
+    if manifest.overlap:
+        images += f" Left out because a model was fitted on them: {manifest.overlap:,}."
+    yield "Images", focus.labelled(images)
+    if defences := [name for name in focus.defences if name != NO_DEFENCE]:
+        yield "Defences", f"{listed(defences, most=12)}."
+    if seeds := [str(seed) for seed in focus.outcomes.cells.seed.unique()]:
+        yield "Seeds", f"{listed(seeds, most=12)}."
+
+
+def _transfer(focus: Focus) -> Section:
+    success = transfer_tables(focus)
+    others = [grids.accuracy_table(focus, eps) for eps in focus.budgets if eps]
+    if focus.results.seeds.seeds.max() > 1:
+        others += [grids.seed_table(focus, eps) for eps in focus.budgets if eps]
+    if focus.results.worst_case.attacks.max() > 1:
+        others += [tables.worst_case_table(focus, eps) for eps in focus.budgets]
+    leading = [table for table in success if not table.secondary]
+    maps = [chart for table in leading for chart in charts.transfer_map(focus, table)]
+    return Section("Transfer", tables=[*success, *_filled(others)], stand_ins=maps)
+
+
+def _most_fooled_target(focus: Focus) -> Iterator[Section]:
+    if focus.strongest is None:
+        return
+    target, attack = focus.targets.target.iloc[0], focus.attack
+    subject = f"{target} under {attack.attack} {focus.at(attack.eps, attack.defence)}"
+    classes = focus.results.per_class(target=target, **attack._asdict())
+    lost = classes.assign(loss=classes.clean_recall - classes.recall)
+    damage = lost.sort_values(["loss", "n"], ascending=False).head(_MOST_CLASSES)
+    text = f"The most often fooled target: {subject}."
+    if len(damage) < len(classes):
+        text += f" These are the {len(damage)} of {len(classes):,} classes that lost most recall."
+    confusion = focus.results.confusion(target=target, **attack._asdict())
+    yield Section(
+        "Damage by class",
+        text,
+        charts=[*charts.class_shifts(focus, damage), *charts.confusion_map(focus, confusion)],
+        tables=[tables.class_table(focus, damage)],
+    )
+    shown = examples(focus, target)
+    yield Section(
+        "Gallery",
+        f"The answers of {subject}. The images were not chosen for their outcome.",
+        examples=shown,
+        stand_ins=[*charts.gallery(focus, shown)],
+    )
+
+
+def _filled(candidates: list[Table]) -> list[Table]:
+    return [table for table in candidates if table.rows and table.columns]
