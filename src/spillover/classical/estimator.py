@@ -4,7 +4,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,14 @@ Arrays = dict[str, NDArray[Any]]
 Features = NDArray[np.float32]
 Indices = NDArray[np.intp]
 
-_BLOCK_ROWS = 64
+_BLOCK_ROWS = 256
+
+
+class Decisions(NamedTuple):
+    """Each row's index into `classes_`, and whether rounding could have changed it."""
+
+    targets: Indices
+    close: NDArray[np.bool_]
 
 
 class ArrayClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -33,8 +40,8 @@ class ArrayClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
         """What `_decide` needs. `targets` are indices into `classes_`."""
 
     @abstractmethod
-    def _decide(self, features: Features) -> Indices:
-        """The index into `classes_` for each row of one block."""
+    def _decide(self, features: Features) -> Decisions:
+        """Classify one block of rows."""
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         features, labels = validate_data(self, X, y, dtype=np.float32, order="C")
@@ -49,14 +56,12 @@ class ArrayClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         check_is_fitted(self)
         features = validate_data(self, X, dtype=np.float32, reset=False)
-        # BLAS rounds by the shape of a product, so one shape keeps a row apart from its batch.
-        block = np.zeros((_BLOCK_ROWS, self.n_features_in_), np.float32)
-        decisions = []
-        for start in range(0, len(features), _BLOCK_ROWS):
-            rows = features[start : start + _BLOCK_ROWS]
-            block[: len(rows)] = rows
-            decisions.append(self._decide(block)[: len(rows)])
-        return self.classes_[np.concatenate(decisions)]  # type: ignore[no-any-return]
+        blocks = np.split(features, range(_BLOCK_ROWS, len(features), _BLOCK_ROWS))
+        targets, close = map(np.concatenate, zip(*map(self._decide, blocks), strict=True))
+        # BLAS rounds a row by its place in the batch, so a close call is settled alone.
+        for row in np.flatnonzero(close):
+            targets[row] = self._decide(features[[row]]).targets[0]
+        return np.asarray(self.classes_[targets])
 
     def to_arrays(self) -> Arrays:
         """Everything that `fit` learned."""
@@ -76,9 +81,17 @@ def squared_norms(rows: Features) -> Features:
     return norms
 
 
-def best_class(scores: Features) -> Indices:
-    """Each row's best column. For two classes scikit-learn has one: the second class's lead."""
-    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] > 0).astype(np.intp)
+def too_close(first: Features, second: Features) -> NDArray[np.bool_]:
+    """Where rounding in float32 could swap two scores."""
+    return np.isclose(first, second, rtol=1e-5, atol=1e-4)
+
+
+def best_score(scores: Features) -> Decisions:
+    """Each row's best column. A lone column is the lead of the second of two classes."""
+    if scores.shape[1] == 1:
+        scores = np.hstack([np.zeros_like(scores), scores])
+    ranked = np.sort(scores, axis=1)
+    return Decisions(scores.argmax(axis=1), too_close(ranked[:, -1], ranked[:, -2]))
 
 
 def stopping_early() -> AbstractContextManager[None]:

@@ -6,12 +6,11 @@ the kernel rounds grey values as this machine's NumPy does, looks every clear di
 table, and leaves the few that touch an edge to NumPy's own arctangent.
 """
 
-from enum import IntEnum
 from functools import cache, lru_cache
 from typing import Any, Literal, get_args
 
 import numpy as np
-from numba import float32, float64, njit, uint16, uint32
+from numba import float32, float64, njit, uint16, uintp
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -25,6 +24,8 @@ _HYS_CEILING = 0.2
 
 _LEVEL = 1 / 255
 _RED, _GREEN, _BLUE = _LUMINANCE = (0.2125, 0.7154, 0.0721)
+# The ways in which BLAS libraries add up those three products.
+_UNFUSED, _FUSED_FROM_RED, _FUSED_FROM_GREEN = _ROUNDINGS = range(3)
 
 # A gradient that points into the upper half-plane has a lean, dx / (|dx| + |dy|), which falls from
 # 1 to −1 as its angle rises from 0° to 180°. The table has a slot for each small range of leans,
@@ -34,16 +35,9 @@ _HORIZONTAL = 2 * _SLOTS_PER_UNIT + 1
 _VERTICAL = _HORIZONTAL + 1
 _ON_AN_EDGE = -1
 
+# Loops index with `uintp` where that spares Numba its test for a negative index.
 _compiled = njit(cache=True, nogil=True, error_model="numpy")
 _compiled_sums = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
-
-
-class _Rounding(IntEnum):
-    """The ways in which BLAS libraries add up three products."""
-
-    UNFUSED = 0
-    FUSED_FROM_RED = 1
-    FUSED_FROM_GREEN = 2
 
 
 def describe(
@@ -67,11 +61,12 @@ def describe(
 
 def _kernel_input(images: Array) -> Array:
     """Colour bytes as they are, and anything else as grey floats."""
+    images = np.ascontiguousarray(images)
     if images.dtype == np.uint8:
         images = images if images.ndim == 4 else images * _LEVEL
     elif images.ndim == 4:
         images = images @ np.array(_LUMINANCE, images.dtype)
-    view = np.ascontiguousarray(images).view()
+    view = images.view()
     view.flags.writeable = False  # Numba would compile once for each value of this flag.
     return view
 
@@ -97,27 +92,30 @@ def _bin_table(orientations: int) -> Array:
 @cache
 def _numpy_rounding() -> int:
     """The rounding that reproduces NumPy's product of pixels and weights, as `rgb2gray` has it."""
-    probe = _kernel_input(np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), np.uint8))[0]
-    grey = ((probe * _LEVEL) @ np.array(_LUMINANCE)).ravel()
-    return max(map(int, _Rounding), key=lambda rounding: np.sum(_grey(probe, rounding) == grey))
+    probe = _kernel_input(np.random.default_rng(0).integers(0, 256, (1, 16, 16, 3), np.uint8))
+    expected = _kernel_input(probe * _LEVEL).ravel()
+    matches = [
+        np.sum(_to_grey(probe.ravel(), rounding, np.empty_like(expected)) == expected)
+        for rounding in _ROUNDINGS
+    ]
+    return int(np.argmax(matches))
 
 
-@intrinsic
-def _fma(context: Any, a: Any, b: Any, c: Any) -> Any:
-    """a × b + c, rounded once."""
+def _define_fma(context: Any, a: Any, b: Any, c: Any) -> Any:
     return float64(float64, float64, float64), lambda _, builder, __, terms: builder.fma(*terms)
 
 
+_fma: Any = intrinsic(_define_fma)  # a × b + c, rounded once.
+
+
 @_compiled
-def _grey(image: Array, rounding: int) -> Array:
-    """The flat grey values of H×W×3 bytes."""
-    levels = image.ravel()
-    grey = np.empty(len(levels) // 3)
+def _to_grey(levels: Array, rounding: int, grey: Array) -> Array:
+    """Fill `grey` from flat RGB bytes, and return it."""
     for p in range(len(grey)):
         r, g, b = levels[3 * p] * _LEVEL, levels[3 * p + 1] * _LEVEL, levels[3 * p + 2] * _LEVEL
-        if rounding == _Rounding.FUSED_FROM_RED:
+        if rounding == _FUSED_FROM_RED:
             grey[p] = _fma(b, _BLUE, _fma(g, _GREEN, r * _RED))
-        elif rounding == _Rounding.FUSED_FROM_GREEN:
+        elif rounding == _FUSED_FROM_GREEN:
             grey[p] = _fma(b, _BLUE, _fma(r, _RED, g * _GREEN))
         else:
             grey[p] = r * _RED + g * _GREEN + b * _BLUE
@@ -159,29 +157,28 @@ def _vote(
     height, width = images.shape[1:3]
     area = height * width
     totals = histograms.ravel()
-    dy, dx = np.zeros(area), np.zeros(area)
+    scratch, dy, dx = np.zeros(area), np.zeros(area), np.zeros(area)
     magnitudes, slots = np.empty(area, np.float32), np.empty(area, np.uint16)
     edge_starts = np.empty(count * area, np.int64)
     edge_dy, edge_dx = np.empty(count * area), np.empty(count * area)
     on_edges = 0
     for i in range(count):
-        grey = _grey(images[i], rounding) if images.ndim == 4 else images[i].ravel()
+        flat = images[i].ravel()
+        grey = _to_grey(flat, rounding, scratch) if images.ndim == 4 else flat
         _differentiate(grey, width, dy, dx)
         _to_polar(dy, dx, magnitudes, slots)
         for y in range(rows * cell):
-            row_start = (i * rows + y // cell) * columns * bins
-            # Across the cells first, so that no addition waits for the one before it.
-            for x in range(cell):
-                for column in range(columns):
-                    p = uint32(y * width + column * cell + x)
-                    start = row_start + column * bins
+            start = (i * rows + y // cell) * columns * bins
+            for left in range(y * width, y * width + columns * cell, cell):
+                for p in range(uintp(left), uintp(left + cell)):
                     direction = table[slots[p]]
                     if direction != _ON_AN_EDGE:
-                        totals[uint32(start + direction)] += magnitudes[p]
+                        totals[uintp(start + direction)] += magnitudes[p]
                     else:
                         edge_starts[on_edges] = start
                         edge_dy[on_edges], edge_dx[on_edges] = dy[p], dx[p]
                         on_edges += 1
+                start += bins
     return edge_starts[:on_edges], edge_dy[:on_edges], edge_dx[:on_edges]
 
 
@@ -199,7 +196,7 @@ def _normalise(histograms: Array, block: int, norm: int, out: Array) -> None:
                 for y in range(row, row + block):
                     source = ((i * rows + y) * columns + column) * bins
                     for k in range(run):
-                        features[uint32(end + k)] = totals[uint32(source + k)]
+                        features[uintp(end + k)] = totals[uintp(source + k)]
                     end += run
                 values = features[start:end]
                 total = float32(0)

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spillover.classical.estimator import ArrayClassifier, Arrays, Features, Indices, squared_norms
+from spillover.classical.estimator import (
+    ArrayClassifier,
+    Arrays,
+    Decisions,
+    Features,
+    Indices,
+    squared_norms,
+    too_close,
+)
 from spillover.errors import InputError
 
 
@@ -25,7 +33,7 @@ class NearestNeighbours(ArrayClassifier):
         rows = features - mean
         return {"mean": mean, "rows": rows, "offsets": squared_norms(rows) / 2, "targets": targets}
 
-    def _decide(self, features: Features) -> Indices:
+    def _decide(self, features: Features) -> Decisions:
         fitted = self.arrays_
         # x·r − ‖r‖²/2 rises as ‖x − r‖ falls.
         closeness = (features - fitted["mean"]) @ fitted["rows"].T
@@ -35,5 +43,6 @@ class NearestNeighbours(ArrayClassifier):
         for _ in range(self.k):
             nearest = closeness.argmax(axis=1)
             votes[each, fitted["targets"][nearest]] += 1
+            last_voter = closeness[each, nearest]
             closeness[each, nearest] = -np.inf
-        return votes.argmax(axis=1)
+        return Decisions(votes.argmax(axis=1), too_close(last_voter, closeness.max(axis=1)))

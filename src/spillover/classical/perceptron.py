@@ -9,9 +9,10 @@ from sklearn.neural_network import MLPClassifier
 from spillover.classical.estimator import (
     ArrayClassifier,
     Arrays,
+    Decisions,
     Features,
     Indices,
-    best_class,
+    best_score,
     stopping_early,
 )
 
@@ -46,8 +47,8 @@ class Perceptron(ArrayClassifier):
         biases = {f"biases.{layer}": array for layer, array in enumerate(solver.intercepts_)}
         return weights | biases
 
-    def _decide(self, features: Features) -> Indices:
+    def _decide(self, features: Features) -> Decisions:
         for layer in range(len(_HIDDEN_WIDTHS) + 1):
             scores = features @ self.arrays_[f"weights.{layer}"] + self.arrays_[f"biases.{layer}"]
             features = np.maximum(scores, 0)
-        return best_class(scores)
+        return best_score(scores)

@@ -13,11 +13,13 @@ from sklearn.svm import SVC
 from spillover.classical.estimator import (
     ArrayClassifier,
     Arrays,
+    Decisions,
     Features,
     Indices,
-    best_class,
+    best_score,
     squared_norms,
     stopping_early,
+    too_close,
 )
 from spillover.classical.threads import map_in_threads, thread_count
 from spillover.errors import InputError
@@ -54,8 +56,8 @@ class LinearSVM(ArrayClassifier):
             "biases": solver.intercept_ - axes["origin"] @ solver.coef_.T,
         }
 
-    def _decide(self, features: Features) -> Indices:
-        return best_class(features @ self.arrays_["weights"] + self.arrays_["biases"])
+    def _decide(self, features: Features) -> Decisions:
+        return best_score(features @ self.arrays_["weights"] + self.arrays_["biases"])
 
 
 @dataclass(eq=False, repr=False)
@@ -85,15 +87,15 @@ class KernelSVM(ArrayClassifier):
             support = members[solver.support_]
             rivals = np.where(targets[support] == first, second, first)
             weights[support, rivals] = np.abs(solver.dual_coef_[0])
-            biases[second, first] = solver.intercept_[0]
+            biases[second, first] = solver.intercept_[0]  # Positive favours the second class.
 
         largest_pair = int(np.sort(np.bincount(targets))[-2:].sum())
-        at_once = _KERNEL_BYTES // _kernel_bytes(largest_pair)
+        at_once = max(1, _KERNEL_BYTES // _kernel_bytes(largest_pair))
         with stopping_early():
-            map_in_threads(solve_pair, list(combinations(range(classes), 2)), max(1, at_once))
+            map_in_threads(solve_pair, list(combinations(range(classes), 2)), at_once)
 
         by_class = np.argsort(targets, kind="stable")
-        support = by_class[weights.any(axis=1)[by_class]]
+        support = by_class[weights[by_class].any(axis=1)]
         return axes | {
             "support": _as_columns(points[support], gamma),
             "class_starts": np.searchsorted(targets[support], np.arange(classes + 1)),
@@ -114,15 +116,19 @@ class KernelSVM(ArrayClassifier):
         with config_context(assume_finite=True):
             return solver.set_params(kernel="precomputed").fit(kernel, targets)
 
-    def _decide(self, features: Features) -> Indices:
+    def _decide(self, features: Features) -> Decisions:
         fitted = self.arrays_
         kernel = _rbf(_project(features, fitted), fitted["support"])
         spans = (slice(*ends) for ends in pairwise(fitted["class_starts"]))
         # Image × class × rival.
         evidence = np.stack([kernel[:, span] @ fitted["weights"][span] for span in spans], axis=1)
         evidence += fitted["biases"]
-        votes: Indices = (evidence > evidence.swapaxes(1, 2)).sum(axis=2)
-        return votes.argmax(axis=1)
+        against = evidence.swapaxes(1, 2)
+        wins = evidence > against
+        unclear = too_close(evidence, against) & ~np.eye(len(self.classes_), dtype=bool)
+        # A class that clearly beats every rival wins, however the other pairs fall.
+        settled = (wins & ~unclear).sum(axis=2).max(axis=1) == len(self.classes_) - 1
+        return Decisions(wins.sum(axis=2).argmax(axis=1), unclear.any(axis=(1, 2)) & ~settled)
 
 
 def _principal_axes(features: Features, share: float) -> Arrays:
@@ -144,14 +150,17 @@ def _project(features: Features, axes: Arrays) -> Features:
 
 def _as_columns(points: Features, gamma: float) -> Features:
     """A column for each point p, whose product with (x, 1, ‖x‖²) is −gamma·‖x − p‖²."""
-    return gamma * np.vstack([2 * points.T, -squared_norms(points), -np.ones_like(points[:, 0])])
+    columns = np.vstack([2 * points.T, -squared_norms(points), -np.ones_like(points[:, 0])])
+    columns *= gamma
+    return columns
 
 
 def _rbf(points: Features, columns: Features) -> Features:
     """exp(−gamma·‖x − p‖²) for each point x and each p given to `_as_columns`."""
     rows = np.column_stack([points, np.ones_like(points[:, 0]), squared_norms(points)])
     exponents: Features = rows @ columns
-    return np.exp(exponents, out=exponents)
+    np.exp(exponents, out=exponents)
+    return exponents
 
 
 def _kernel_bytes(points: int) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from spillover.classical.estimator import ArrayClassifier, Arrays, Features, Indices
+from spillover.classical.estimator import ArrayClassifier, Arrays, Decisions, Features, Indices
 
 _NO_CHILD = -1
 
@@ -29,11 +29,11 @@ class Tree(ArrayClassifier):
             "targets": tree.value[:, 0].argmax(axis=1),
         }
 
-    def _decide(self, features: Features) -> Indices:
+    def _decide(self, features: Features) -> Decisions:
         tree = self.arrays_
         nodes = np.zeros(len(features), np.intp)
         while len(moving := np.flatnonzero(tree["left"][nodes] != _NO_CHILD)):
             at = nodes[moving]
             goes_left = features[moving, tree["feature"][at]] <= tree["threshold"][at]
             nodes[moving] = np.where(goes_left, tree["left"][at], tree["right"][at])
-        return tree["targets"][nodes]
+        return Decisions(tree["targets"][nodes], close=np.zeros(len(nodes), bool))
