@@ -128,7 +128,7 @@ def test_cifar(real_data, orientations):
 
 
 def test_features_do_not_depend_on_batch_or_layout():
-    images = noise(150, 64, 64, 3)
+    images = noise(600, 64, 64, 3)
     features = HOG().transform(images)
     np.testing.assert_array_equal(features, [HOG().transform([image])[0] for image in images])
     np.testing.assert_array_equal(features, HOG().transform(np.asfortranarray(images)))
@@ -179,7 +179,7 @@ def test_bad_settings(settings):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_it_runs_in_threads_and_forked_processes():
-    images = noise(150, 64, 64, 3)
+    images = noise(600, 64, 64, 3)
     expected = HOG().transform(images)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(HOG().transform, [images] * 4))

@@ -12,6 +12,8 @@ from spillover.classical.threads import map_in_threads
 from spillover.errors import InputError, unknown
 
 _PIXELS_PER_CHUNK = 2**18
+# On a busy machine, a thread takes as long to start as a few chunks take to finish.
+_PIXELS_PER_THREAD = 2**20
 _MOST_ORIENTATIONS = 360
 _FLOAT_SLACK = 1e-3
 
@@ -59,6 +61,7 @@ class HOG(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         map_in_threads(
             lambda chunk: kernel.describe(images[chunk], *settings, out=features[chunk]),
             [slice(start, start + step) for start in range(0, count, step)],
+            at_most=max(1, count * height * width // _PIXELS_PER_THREAD),
         )
         return features
 
