@@ -1,6 +1,6 @@
 """The report's charts. Each function yields none if the run has nothing for it to show."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from spillover.study.manifest import NOISE
 
 _MOST_CLASSES_CONFUSED = 20
 _MOST_TICKS = 8
+_FEW_TARGETS = 8
 
 
 def transfer_map(focus: Focus, table: Table) -> Iterator[Chart]:
@@ -37,6 +38,16 @@ def transfer_map(focus: Focus, table: Table) -> Iterator[Chart]:
             axis_labels=(f"{table.title}; * white-box", ""),
         )
         yield _chart(focus, "transfer", table.title, draw)
+
+
+def success_by_target(focus: Focus) -> Iterator[Chart]:
+    """An overview, where there are more targets than a table shows at a glance."""
+    if focus.strongest is not None and len(focus.targets) > _FEW_TARGETS:
+        bars = [Bar(row.target, _rate(row)) for row in focus.targets.itertuples()]
+        attack = f"{focus.attack.attack} {focus.at(focus.eps, focus.defence)}"
+        caption = f"Each black-box target under the strongest attack, {attack}, with 95% intervals."
+        draw = partial(drawing.bars, rows=bars, axis_label="Success (%)")
+        yield _chart(focus, "targets", caption, draw)
 
 
 def attacks_and_controls(focus: Focus) -> Iterator[Chart]:
@@ -59,7 +70,7 @@ def attacks_and_controls(focus: Focus) -> Iterator[Chart]:
 def success_by_budget(focus: Focus) -> Iterator[Chart]:
     if focus.strongest is None or focus.means.eps.nunique() < 2:
         return
-    series = _attack_series(where(focus.means, kind="attack"), "eps")
+    series = _attack_series(focus, where(focus.means, kind="attack"), "eps")
     noise = where(focus.means, attack=NOISE, surrogate=focus.attack.surrogate)
     if len(noise):
         series.append(Series(NOISE, INK, {row.eps: _rate(row) for row in noise.itertuples()}))
@@ -75,7 +86,7 @@ def success_by_cost(focus: Focus) -> Iterator[Chart]:
     attacks = attacks[attacks.gradient_passes > 0]
     if attacks.gradient_passes.nunique() < 2:
         return
-    series = _attack_series(attacks, "gradient_passes")
+    series = _attack_series(focus, attacks, "gradient_passes")
     draw = partial(
         drawing.curves,
         series=series,
@@ -132,7 +143,7 @@ def gallery(focus: Focus, examples: list[Example]) -> Iterator[Chart]:
         yield _chart(focus, "gallery", "Clean and attacked images.", draw)
 
 
-def _chart(focus: Focus, name: str, caption: str, draw: Any) -> Chart:
+def _chart(focus: Focus, name: str, caption: str, draw: Callable[..., None]) -> Chart:
     return Chart(name, caption, draw, footnote=focus.labelled(""))
 
 
@@ -140,17 +151,17 @@ def _rate(row: Any) -> Rate:
     return Rate(row.success_rate, row.success_low, row.success_high, row.n_correct)
 
 
-def _attack_series(attacks: pd.DataFrame, x: str) -> list[Series]:
-    """Only the strongest few get a colour and a name."""
-    groups = attacks.groupby(["surrogate", "attack"], sort=False)
-    strongest = groups.success_rate.max().nlargest(len(PALETTE)).index
-    colours = iter(PALETTE)
+def _attack_series(focus: Focus, attacks: pd.DataFrame, x: str) -> list[Series]:
+    """Only the strongest few get a name, and a colour that is the same in every chart."""
+    names = ["surrogate", "attack"]
+    rates = where(focus.means, kind="attack").groupby(names, sort=False).success_rate.max()
+    colours = dict(zip(rates.nlargest(len(PALETTE)).index, PALETTE, strict=False))
     series = []
-    for (surrogate, attack), rows in groups:
+    for (surrogate, attack), rows in attacks.groupby(names, sort=False):
         points = {getattr(row, x): _rate(row) for row in rows.itertuples()}
         label = attack if attacks.surrogate.nunique() == 1 else f"{surrogate} / {attack}"
-        named = (surrogate, attack) in strongest
-        series.append(Series(label, next(colours), points) if named else Series("", GREY, points))
+        colour = colours.get((surrogate, attack))
+        series.append(Series(label, colour, points) if colour else Series("", GREY, points))
     return series
 
 

@@ -17,14 +17,14 @@ def per_class(
     outcomes: Outcomes, classes: Sequence[str], condition: Condition, target: str
 ) -> pd.DataFrame:
     """A row for each class that has images. Counts are pooled over seeds."""
-    rows = list(outcomes.rows[condition][target].values())
+    rows = np.array(list(outcomes.rows[condition][target].values()))
     scored = outcomes.scored[rows]
 
     def count(indices: Array, chosen: Array) -> Array:
         return np.bincount(np.broadcast_to(indices, chosen.shape)[chosen], minlength=len(classes))
 
     support = count(outcomes.labels, scored)
-    columns = {"class": classes, "n": count(outcomes.labels, scored.any(axis=0))}
+    columns = {"class": classes, "n": count(outcomes.labels, scored.sum(axis=0) > 0)}
     for prefix, shown in [("clean_", outcomes.clean_row[rows]), ("", rows)]:
         predicted = outcomes.predicted[shown]
         right = count(outcomes.labels, outcomes.right[shown] & scored)
@@ -39,7 +39,7 @@ def confusion(
     outcomes: Outcomes, classes: Sequence[str], condition: Condition, target: str
 ) -> pd.DataFrame:
     """Counts over seeds, with true classes down and predictions across."""
-    rows = list(outcomes.rows[condition][target].values())
+    rows = np.array(list(outcomes.rows[condition][target].values()))
     scored = outcomes.scored[rows]
     labels = np.broadcast_to(outcomes.labels, scored.shape)[scored]
     predicted = outcomes.predicted[rows][scored]

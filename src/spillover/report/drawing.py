@@ -1,7 +1,6 @@
 """Kinds of chart, drawn with Matplotlib, which is imported only to render one."""
 
 import io
-import textwrap
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from spillover.report.statistics import Array, Rate
-from spillover.report.wording import percent, visible
+from spillover.report.wording import percent, wrapped
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 ACCENT, GREY, INK = "#1f5fa8", "#9aa3ad", "#1d2329"
 PALETTE = [ACCENT, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # Okabe and Ito's hues
 _WIDTH, _LINE = 5.6, 0.17  # inches
-_LABEL_CHARACTERS = 26
+_LABEL_CHARACTERS = 28
 _STYLE = {
     "font.size": 10,
     "text.parse_math": False,
@@ -110,7 +109,7 @@ def curves(
     scale: Literal["linear", "log"] = "linear",
 ) -> None:
     axes = figure.subplots()
-    legend = []
+    legend = {}
     for label, colour, points in series:
         xs = sorted(points)
         rate, low, high = 100 * np.array([points[x][:3] for x in xs]).T
@@ -118,14 +117,14 @@ def curves(
         style = {"lw": 1.4, "ms": 5, "zorder": 3} if label else {"lw": 0.6, "ms": 3, "alpha": 0.5}
         line = axes.errorbar(xs, rate, errors, fmt="o-", color=colour, capsize=2, **style)  # type: ignore[arg-type]
         if label:
-            legend.append((line, _label(label)))
+            legend[line[0]] = _label(label)
     axes.set(xscale=scale, xlabel=axis_label, ylabel="Mean black-box success (%)")
     axes.set_xticks(list(ticks), list(ticks.values()))
     axes.minorticks_off()
     axes.set_ylim(0, min(101, axes.get_ylim()[1]))
     axes.grid(axis="y")
     # Labels are set afterwards, since a legend drops those that begin with an underscore.
-    lines, labels = zip(*legend, strict=True)
+    lines, labels = list(legend), list(legend.values())
     key = figure.legend(lines, ["-"] * len(lines), loc="outside upper center", ncols=2)
     for text, label in zip(key.get_texts(), labels, strict=True):
         text.set_text(label)
@@ -179,7 +178,7 @@ def _rows(
     figure: "Figure", labels: Sequence[str], axis_label: str, extra_height: float = 0
 ) -> "Axes":
     labels = [_label(label) for label in labels]
-    row_height = 0.11 + _LINE * _most_lines(labels)
+    row_height = max(0.28, 0.02 + _LINE * _most_lines(labels))
     figure.set_size_inches(_WIDTH, 0.8 + extra_height + row_height * len(labels))
     axes = figure.subplots()
     axes.set_yticks(range(len(labels)), labels)
@@ -190,11 +189,11 @@ def _rows(
 
 
 def _label(text: str, width: int = _LABEL_CHARACTERS) -> str:
-    return textwrap.fill(visible(text), width)
+    return "\n".join(wrapped(text, width))
 
 
 def _most_lines(labels: Sequence[str]) -> int:
-    return max(label.count("\n") + 1 for label in labels)
+    return max((label.count("\n") + 1 for label in labels), default=1)
 
 
 def _widest(labels: Sequence[str]) -> float:

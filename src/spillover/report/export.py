@@ -65,14 +65,16 @@ def export(results: Results, format: Format | None = None) -> Exported:
 
 def _spreadsheets(results: Results) -> Iterator[tuple[str, str]]:
     yield _FILES["csv"], _csv(results.table)
-    for name in _SUMMARIES:
-        yield f"tables/{name}.csv", _csv(getattr(results, name))
+    summaries = {name: getattr(results, name) for name in _SUMMARIES}
     focus = Focus(results)
     if focus.strongest is not None:
         attack = focus.attack._asdict()
         frames = {t: results.per_class(target=t, **attack) for t in focus.targets.target}
         classes = pd.concat(frames, names=["target"]).reset_index()
-        yield "tables/per_class.csv", _csv(classes.assign(**attack)[[*attack, *classes]])
+        summaries["per_class"] = classes.assign(**attack)[[*attack, *classes]]
+    for name, frame in summaries.items():
+        if len(frame):
+            yield f"tables/{name}.csv", _csv(frame.assign(protocol=results.manifest.protocol))
 
 
 def _documents(focus: Focus, format: Format | None) -> Iterator[tuple[str, str | bytes]]:

@@ -29,7 +29,8 @@ def finding(focus: Focus) -> Finding:
         return Finding("Transfer was not measured", [cause, *_white_box(focus), _NOT_PROOF])
     paragraphs = [
         [*_strongest(focus), *_white_box(focus)],
-        [*_against_controls(focus), *_against_runner_up(focus)],
+        [*_against_controls(focus)],
+        [*_against_runner_up(focus)],
         [*_across_targets(focus)],
         [*_best_defence(focus)],
         [_NOT_PROOF],

@@ -1,20 +1,23 @@
 r"""The tables as LaTeX that needs only booktabs, and compiles with any engine and font encoding."""
 
-import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
 from spillover.report.layout import Cell, Table, fitting
-from spillover.report.wording import visible
+from spillover.report.wording import visible, wrapped
 
-_PREAMBLE = r"""% Needs \usepackage{booktabs}.
+_PREAMBLE = r"""% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit the line.
 % To hide the small print under each value, define this first: \newcommand{\spilloverdetail}[1]{}
 \providecommand{\spilloverdetail}[1]{\\[-2pt]{\tiny #1}}
 \providecommand{\spilloverstack}[2][r]{\begin{tabular}[t]{@{}#1@{}}#2\end{tabular}}
+\providecommand{\spilloverfit}[1]{\makebox[\linewidth]{\sbox0{#1}%
+  \ifdim\wd0>\linewidth \ifdefined\resizebox \sbox0{\resizebox{\linewidth}{!}{#1}}\fi\fi \usebox0}}
 """
-# What fits the text block of the standard article class.
-_PAGE_CHARACTERS, _PAGE_LINES = 78, 44
-_NAME_CHARACTERS, _HEADING_CHARACTERS = 18, 12
+# About the full width of a two-column paper, and the height of the article class's page.
+_PAGE_CHARACTERS, _PAGE_LINES = 140, 48
+_NAME_CHARACTERS, _GROUP_CHARACTERS, _HEADING_CHARACTERS = 20, 14, 12
+# LaTeX stops with an error if many more are waiting for a place.
+_MOST_FLOATS = 16
 
 _SYMBOLS = (
     {char: f"\\{char}" for char in "&%$#_{}"}
@@ -37,7 +40,9 @@ _ACCENTS = dict(
 
 
 def document(tables: Sequence[Table]) -> str:
-    return "\n".join([_PREAMBLE, *[text for table in tables for text in _floats(table)]])
+    floats = [text for table in tables for text in _floats(table)]
+    batches = ["\n".join(floats[batch]) for batch in fitting([1] * len(floats), _MOST_FLOATS)]
+    return _PREAMBLE + "\n" + "\n\\clearpage\n\n".join(batches)
 
 
 def escape(text: str) -> str:
@@ -49,7 +54,7 @@ def escape(text: str) -> str:
 def _character(char: str) -> str:
     if char in _SYMBOLS or char.isascii():
         return _SYMBOLS.get(char, char)
-    letter, *marks = unicodedata.normalize("NFD", char)
+    letter, *marks = list(unicodedata.normalize("NFD", char))
     if not (letter.isascii() and letter.isalpha() and set(marks) <= _ACCENTS.keys()):
         return f"{{[U+{ord(char):04X}]}}"
     for mark in marks:
@@ -59,14 +64,14 @@ def _character(char: str) -> str:
 
 def _floats(table: Table) -> Iterator[str]:
     """The table, in as many parts as it takes for each to fit a page."""
-    groups, names = ([getattr(row, part) for row in table.rows] for part in ("group", "name"))
-    stub = sum(_widest(texts, _NAME_CHARACTERS) for texts in (groups, names))
+    groups, names = [row.group for row in table.rows], [row.name for row in table.rows]
+    stub = _widest(groups, _GROUP_CHARACTERS) + _widest(names, _NAME_CHARACTERS)
     widths = [
-        _widest([column.name, *table.column_texts(position)], _HEADING_CHARACTERS)
-        for position, column in enumerate(table.columns)
+        max(_widest([column.name], _HEADING_CHARACTERS), _widest(table.column_texts(at)))
+        for at, column in enumerate(table.columns)
     ]
     heights = [
-        max(len(_wrap(row.name, _NAME_CHARACTERS)), *[1 + len(cell.details) for cell in cells])
+        max(len(wrapped(row.name, _NAME_CHARACTERS)), *[1 + len(cell.details) for cell in cells])
         for row, cells in zip(table.rows, table.cells, strict=True)
     ]
     parts = [
@@ -85,20 +90,19 @@ def _float(table: Table, caption: str) -> Iterator[str]:
 
     grouped = bool(table.row_kind.group)
     headings = [_name(column.name, _HEADING_CHARACTERS, "r") for column in table.columns]
+    yield f"% Columns: {', '.join(escape(column.name) for column in table.columns)}"
     yield r"\begin{table}[!htbp]"
-    yield r"\centering\footnotesize\setlength{\tabcolsep}{4pt}"
     yield rf"\caption{{{caption}}}\smallskip"
-    yield rf"\begin{{tabular}}{{{'l' * (1 + grouped)}{'r' * len(headings)}}}"
+    yield r"\footnotesize\setlength{\tabcolsep}{4pt}"
+    yield rf"\spilloverfit{{\begin{{tabular}}{{{'l' * (1 + grouped)}{'r' * len(headings)}}}"
     yield r"\toprule"
     yield line(table.row_kind.group, table.row_kind.name, headings)
     for group, rows in table.row_groups():
         yield r"\midrule"
         for position, (name, cells) in enumerate(rows):
-            stub = [
-                _name(text, _NAME_CHARACTERS, "l") for text in ("" if position else group, name)
-            ]
-            yield line(stub[0], stub[1], [_cell(cell) for cell in cells])
-    yield from [r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+            label = "" if position else _name(group, _GROUP_CHARACTERS, "l")
+            yield line(label, _name(name, _NAME_CHARACTERS, "l"), [_cell(cell) for cell in cells])
+    yield from [r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
 
 
 def _cell(cell: Cell) -> str:
@@ -109,16 +113,11 @@ def _cell(cell: Cell) -> str:
 
 
 def _name(text: str, width: int, alignment: str) -> str:
-    lines = [escape(line) for line in _wrap(text, width)]
+    lines = [escape(line) for line in wrapped(text, width)]
     stacked = r"\\".join(lines)
     return rf"\spilloverstack[{alignment}]{{{stacked}}}" if len(lines) > 1 else stacked
 
 
-def _wrap(text: str, width: int) -> list[str]:
-    """Break between words, and inside one only if it is far too long for a column."""
-    lines = textwrap.wrap(visible(text), width, break_long_words=False, break_on_hyphens=False)
-    return [piece for line in lines for piece in textwrap.wrap(line, 2 * _NAME_CHARACTERS)]
-
-
-def _widest(texts: Sequence[str], width: int) -> int:
-    return 2 + max((len(line) for text in set(texts) for line in _wrap(text, width)), default=0)
+def _widest(texts: Sequence[str], wrap_at: int = _PAGE_CHARACTERS) -> int:
+    """A column's width in characters, with its padding."""
+    return 2 + max(len(line) for text in set(texts) for line in wrapped(text, wrap_at))

@@ -43,10 +43,15 @@ class Table:
         """The table on its side, if it has too many columns and would then have fewer."""
         if self.column_kind is None or len(self.columns) <= max(most_columns, len(self.rows)):
             return self
+        title, columns = self.title, self.rows
+        if len(groups := {row.group for row in self.rows if row.group}) == 1:
+            title += f", {self.row_kind.group} {groups.pop()}"
+            columns = [Heading(row.name) for row in self.rows]
         return replace(
             self,
+            title=title,
             rows=self.columns,
-            columns=self.rows,
+            columns=columns,
             cells=list(zip(*self.cells, strict=True)),
             row_kind=self.column_kind,
             column_kind=self.row_kind,

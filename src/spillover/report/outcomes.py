@@ -15,7 +15,7 @@ from spillover.study.manifest import CLEAN, NO_DEFENCE, NO_SURROGATE, NOISE, Man
 
 CELL_KEY = ["surrogate", "attack", "eps", "seed", "defence", "target"]
 _NOT_SCORED = -3
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 1 << 16
 
 
 class Condition(NamedTuple):
@@ -139,7 +139,7 @@ def _read(
     folder: RunFolder, cells: pd.DataFrame, manifest: Manifest
 ) -> tuple[pd.Index, Array, Array, Array]:
     """Ids, labels, predictions and targeted hits. Batches keep the long table out of memory."""
-    with pq.ParquetFile(folder.predictions_file) as file:
+    with pq.ParquetFile(folder.predictions_file, pre_buffer=False) as file:
         seen: dict[str, None] = {}
         for batch in file.iter_batches(_BATCH_ROWS, columns=["id"]):
             seen.update(dict.fromkeys(batch["id"].unique().to_pylist()))

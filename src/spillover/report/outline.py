@@ -1,6 +1,6 @@
 """What the report says, and in which order. Every format is made from this."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from spillover.report import charts, grids, tables
@@ -12,6 +12,8 @@ from spillover.report.wording import NORMS, budget, counted, listed
 from spillover.study.manifest import NO_DEFENCE
 
 _MOST_CLASSES = 15
+_MOST_NAMES = 12
+_FEW_IMAGES_A_CLASS = 10
 
 
 class Section(NamedTuple):
@@ -89,36 +91,27 @@ def provenance(focus: Focus) -> Iterator[tuple[str, str]]:
 
 
 def _threat_model(focus: Focus) -> Iterator[tuple[str, str]]:
-    manifest, attacks = focus.manifest, focus.outcomes.attacks
-    aim = (
-        "A class of the attacker's choosing"
-        if manifest.targeted
-        else "Any answer but the right one"
-    )
-    yield "Goal", f"{aim}."
-    if surrogates := list(
-        dict.fromkeys(attack.surrogate for attack in attacks if attack.surrogate)
-    ):
-        yield (
-            "Access",
-            (
-                f"The gradients of {listed(surrogates, most=12)}. No query to a black-box target, and "
-                "no knowledge of its weights or defence."
-            ),
-        )
-    if any(focus.budgets):
-        budgets = listed([budget(eps, manifest.norm) for eps in focus.budgets], most=12)
+    manifest, cells = focus.manifest, focus.outcomes.cells
+    yield "Goal", "A class that the attacker chose." if manifest.targeted else "Any wrong answer."
+    if surrogates := _all(name for name in cells.surrogate.unique() if name):
+        limits = "No query to a black-box target, and no knowledge of its weights or defence."
+        yield "Access", f"The gradients of {surrogates}. {limits}"
+    if budgets := _all(budget(eps, manifest.norm) for eps in focus.budgets if eps):
         pixels = "8-bit images of {} × {} pixels".format(*manifest.size)
         yield "Budget", f"{NORMS[manifest.norm]} distance up to ε = {budgets}, on {pixels}."
-    images = f"{focus.images:,} from {manifest.data.source}"
-    images += f", which has {counted(len(manifest.classes), 'class')}."
+    classes = counted(len(manifest.classes), "class")
+    images = f"{focus.images:,} from {manifest.data.source}, which has {classes}."
     if manifest.overlap:
         images += f" Left out because a model was fitted on them: {manifest.overlap:,}."
     yield "Images", focus.labelled(images)
-    if defences := [name for name in focus.defences if name != NO_DEFENCE]:
-        yield "Defences", f"{listed(defences, most=12)}."
-    if seeds := [str(seed) for seed in focus.outcomes.cells.seed.unique()]:
-        yield "Seeds", f"{listed(seeds, most=12)}."
+    if defences := _all(name for name in focus.defences if name != NO_DEFENCE):
+        yield "Defences", defences
+    if seeds := _all(map(str, cells.seed.unique())):
+        yield "Seeds", seeds
+
+
+def _all(names: Iterable[str]) -> str:
+    return listed(list(names), most=_MOST_NAMES)
 
 
 def _transfer(focus: Focus) -> Section:
@@ -130,7 +123,12 @@ def _transfer(focus: Focus) -> Section:
         others += [tables.worst_case_table(focus, eps) for eps in focus.budgets]
     leading = [table for table in success if not table.secondary]
     maps = [chart for table in leading for chart in charts.transfer_map(focus, table)]
-    return Section("Transfer", tables=[*success, *_filled(others)], stand_ins=maps)
+    return Section(
+        "Transfer",
+        charts=[*charts.success_by_target(focus)],
+        tables=[*success, *_filled(others)],
+        stand_ins=maps,
+    )
 
 
 def _most_fooled_target(focus: Focus) -> Iterator[Section]:
@@ -144,6 +142,8 @@ def _most_fooled_target(focus: Focus) -> Iterator[Section]:
     text = f"The most often fooled target: {subject}."
     if len(damage) < len(classes):
         text += f" These are the {len(damage)} of {len(classes):,} classes that lost most recall."
+    if classes.n.median() < _FEW_IMAGES_A_CLASS:
+        text += " With so few images in a class, their order is mostly chance."
     confusion = focus.results.confusion(target=target, **attack._asdict())
     yield Section(
         "Damage by class",

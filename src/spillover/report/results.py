@@ -41,7 +41,8 @@ class Results:
     @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each cell: what results.csv holds."""
-        return rates.cell_table(self.outcomes, self.distances)
+        table = rates.cell_table(self.outcomes, self.distances)
+        return table.assign(protocol=self.manifest.protocol)
 
     @cached_property
     def seeds(self) -> pd.DataFrame:

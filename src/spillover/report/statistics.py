@@ -107,7 +107,7 @@ def holm(p_values: Sequence[float] | Array) -> Array:
     order = np.argsort(raw)[:tests]
     adjusted = np.full_like(raw, np.nan)
     adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(tests, 0, -1))
-    return np.minimum(adjusted, 1)
+    return adjusted.clip(max=1)
 
 
 def verdict(difference: float, p_value: float) -> str:

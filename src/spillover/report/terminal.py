@@ -1,7 +1,7 @@
 """A run's results in the terminal. Wide tables are split and long names wrap: nothing is cut."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 
 from rich import box
@@ -18,21 +18,28 @@ from spillover.report.results import Results
 from spillover.report.wording import visible
 
 _GAP = 2
-_USUAL_COLUMN = 11
+_MOST_CELLS = 1000
+_MOST_PANELS = 2
 _ASCII = str.maketrans({"ε": "eps", "–": "-", "−": "-", "∞": "inf", "×": "x", "±": "+-"})
 
 
 def print_results(results: Results, console: Console) -> None:
     """Print the tables, then the finding and the warnings, which thus stay on the screen."""
     focus = Focus(results)
-    defences = [table for table in defence_tables(focus) if not table.secondary]
-    for caption, tables in groupby([*transfer_tables(focus), *defences], attrgetter("caption")):
+    transfer = transfer_tables(focus)
+    too_many = sum(len(t.rows) * len(t.columns) for t in transfer if t.secondary) > _MOST_CELLS
+    shown = [table for table in transfer if not (too_many and table.secondary)]
+    shown += [table for table in defence_tables(focus) if not table.secondary]
+    for caption, tables in groupby(shown, attrgetter("caption")):
         console.print()
-        for table in tables:
+        for wide in tables:
+            table = wide if _is_compact(console, wide) else wide.upright(most_columns=0)
             console.print(_text(console, table.title, "bold"))
             for panel in _panels(console, table):
                 console.print(panel, "")
         console.print(_text(console, caption, "dim"))
+    if too_many:
+        console.print("The tables for other budgets and defences are in report.html.")
     headline, paragraphs = finding(focus)
     console.print()
     console.print(_text(console, headline, "bold"))
@@ -44,14 +51,18 @@ def print_results(results: Results, console: Console) -> None:
         console.print("", *remarks, sep="\n")
 
 
-def _panels(console: Console, table: Table) -> Iterator[RichTable]:
-    table = table.upright(most_columns=(console.width - 20) // _USUAL_COLUMN)
+def _is_compact(console: Console, table: Table) -> bool:
+    return len(list(islice(_panels(console, table), _MOST_PANELS + 1))) <= _MOST_PANELS
 
+
+def _panels(console: Console, table: Table) -> Iterator[RichTable]:
     def width(*texts: str) -> int:
         return max(cell_len(_text(console, text).plain) for text in texts)
 
-    names = [text for row in table.rows for text in (row.group, f"  {row.name}")]
-    stub = min(width(*names, *table.row_kind), console.width // 2)
+    names = [text for row in table.rows for text in (row.group, _indented(*row))]
+    stub = min(
+        width(*names, _indented(*table.row_kind), table.row_kind.group), console.width * 2 // 3
+    )
     room = console.width - stub
     widths = []
     for position, column in enumerate(table.columns):
@@ -72,9 +83,13 @@ def _panel(console: Console, table: Table, stub: int, widths: list[int]) -> Rich
         if group:
             panel.add_row(_text(console, group, "bold"))
         for name, cells in rows:
-            label = _text(console, f"  {name}" if group else name)
+            label = _text(console, _indented(name, group))
             panel.add_row(label, *[_cell(console, cell) for cell in cells])
     return panel
+
+
+def _indented(name: str, group: str) -> str:
+    return f"  {name}" if group else name
 
 
 def _cell(console: Console, cell: Cell) -> Text:

@@ -1,6 +1,7 @@
 """How numbers and names are spelled, in every format."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -17,6 +18,16 @@ def visible(text: str) -> str:
     return "".join(
         ascii(char)[1:-1] if unicodedata.category(char) in _INVISIBLE else char for char in text
     )
+
+
+def wrapped(text: str, width: int) -> list[str]:
+    """`text` in lines of at most `width`, broken after a space or punctuation where possible."""
+    lines = [""]
+    for piece in re.findall(rf"[^ _.,:/+-]{{0,{width - 1}}}.", visible(text)):
+        if len(lines[-1] + piece.rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return [line.strip() for line in lines]
 
 
 def number(value: float, spec: str) -> str:
