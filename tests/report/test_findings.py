@@ -19,8 +19,8 @@ def focus_on(folder, noise, **attacks):
     ("noise", "attack", "headline"),
     [
         (5, 40, "The attack carries over, with 40.0% success"),
-        (38, 40, "Inconclusive: the attack's 40.0% success cannot be told from random noise's"),
-        (0, 0, "Inconclusive: the attack's 0.0% success cannot be told from random noise's"),
+        (38, 40, "Inconclusive: at 40.0% success, the attack cannot be told from random noise"),
+        (0, 0, "Inconclusive: at 0.0% success, the attack cannot be told from random noise"),
         (40, 5, "The attack succeeds less often than random noise, on 5.0% of images"),
     ],
 )
@@ -67,6 +67,7 @@ def test_warnings(tmp_path):
         "no clean image was classified right: knn",
         "fewer than 30 images, for vit",
         "100 of 100, by knn",
+        "near chance, so success means little, for vit and knn",
         "zero or not finite under fgsm, at worst for 2 of 100 images",
         "no attack reached 50% success on cnn",
     ]:

@@ -168,7 +168,7 @@ def test_a_defence_cannot_gain_by_losing_the_hard_images(tmp_path):
         assert list(ranked.adversarial_accuracy) == pytest.approx([3 / 6, 2 / 6])
         blur = only(ranked, rank=2)
         assert (blur.clean_cost, blur.difference) == pytest.approx((4 / 6, -1 / 6))
-        assert blur.verdict == "inconclusive"
+        assert list(ranked.verdict) == ["", "inconclusive"]
 
 
 def test_classes_match_scikit_learn(tmp_path):

@@ -116,12 +116,12 @@ def defence_shifts(focus: Focus) -> Iterator[Chart]:
 def class_shifts(focus: Focus, damage: pd.DataFrame) -> Iterator[Chart]:
     draw = partial(
         drawing.shifts,
-        labels=[f"{name} ({n:,})" for name, n in zip(damage["class"], damage.n, strict=True)],
+        labels=[f"{name} (n = {n:,})" for name, n in zip(damage["class"], damage.n, strict=True)],
         clean=damage.clean_recall.to_numpy(),
         attacked=damage.recall.to_numpy(),
         axis_label="Recall (%)",
     )
-    yield _chart(focus, "classes", "Each class's recall, with its number of images.", draw)
+    yield _chart(focus, "classes", "Each class's recall, the worst hit first.", draw)
 
 
 def confusion_map(focus: Focus, counts: pd.DataFrame) -> Iterator[Chart]:

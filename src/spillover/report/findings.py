@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from spillover.report.focus import Focus, highest, where
 from spillover.report.statistics import ALPHA, INCONCLUSIVE
 from spillover.report.wording import counted, interval, listed, percent, points, signed_interval
-from spillover.study.manifest import NO_DEFENCE, NOISE, shuffled
+from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, shuffled
 
 _FEW_IMAGES = 30
 _WEAK_WHITE_BOX = 0.5
@@ -53,7 +53,7 @@ def _headline(focus: Focus) -> str:
         return f"The attack carries over to some targets only, with {rate} success overall"
     if noise.verdict == "lower":
         return f"The attack succeeds less often than random noise, on {rate} of images"
-    return f"Inconclusive: the attack's {rate} success cannot be told from random noise's"
+    return f"Inconclusive: at {rate} success, the attack cannot be told from random noise"
 
 
 def _strongest(focus: Focus) -> Iterator[str]:
@@ -114,8 +114,7 @@ def _across_targets(focus: Focus) -> Iterator[str]:
     tests = where(focus.results.target_comparisons, **focus.attack._asdict(), against=NOISE)
     if len(tests):
         beyond = len(_targets_beyond_noise(focus))
-        count = {0: "none", len(tests): "each"}.get(beyond, beyond)
-        yield f"The attack measurably beat noise on {count} of the {len(tests)} targets."
+        yield f"The attack measurably beat noise on {beyond} of the {len(tests)} targets."
     if unclear := list(where(tests, verdict=INCONCLUSIVE).target):
         yield f"The comparison is inconclusive on {listed(unclear)}."
 
@@ -180,6 +179,10 @@ def _about_the_images(focus: Focus) -> Iterator[str]:
         yield f"Success is undefined where no clean image was classified right: {listed(names)}."
     if names := list(seeds[seeds.n_correct.between(1, _FEW_IMAGES - 1)].target.unique()):
         yield f"Some rates rest on fewer than {_FEW_IMAGES} images, for {listed(names)}."
+    clean = where(table, attack=CLEAN, defence=focus.defence)
+    guessing = (clean.n >= _FEW_IMAGES) & (clean.clean_low * len(focus.manifest.classes) <= 1)
+    if names := list(clean[guessing].target.unique()):
+        yield f"Clean accuracy is near chance, so success means little, for {listed(names)}."
     if row := highest(table[table.abstentions > 0], "abstentions"):
         yield (
             f"An abstention is never a right answer. The most in one cell is {row.abstentions:,} "

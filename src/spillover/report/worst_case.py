@@ -62,7 +62,7 @@ def defences_by_target(outcomes: Outcomes) -> pd.DataFrame:
         for record in _ranked(outcomes, [by_defence])
     ]
     frame = pd.DataFrame(records, columns=[*_Exposure._fields, *_DEFENCE_COLUMNS])
-    return with_verdicts(frame, family=["eps"])
+    return _judged(frame)
 
 
 def defences_over_targets(outcomes: Outcomes) -> pd.DataFrame:
@@ -77,7 +77,12 @@ def defences_over_targets(outcomes: Outcomes) -> pd.DataFrame:
         complete = [by_defence for by_defence in candidates if by_defence.keys() == fullest]
         records += [(eps, len(complete), *record) for record in _ranked(outcomes, complete)]
     frame = pd.DataFrame(records, columns=["eps", "targets", *_DEFENCE_COLUMNS])
-    return with_verdicts(frame, family=["eps"])
+    return _judged(frame)
+
+
+def _judged(ranked: pd.DataFrame) -> pd.DataFrame:
+    judged = with_verdicts(ranked, family=["eps"])
+    return judged.assign(verdict=judged.verdict.where(judged.defence != NO_DEFENCE, ""))
 
 
 def _attempts(outcomes: Outcomes) -> dict[_Exposure, dict[str, _Attempts]]:
