@@ -1,6 +1,7 @@
 """The two ways in which a command fails, and helpers for their messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
 from types import ModuleType
@@ -31,6 +32,17 @@ def describe(error: BaseException) -> str:
     """An exception as one line of a message."""
     text = " ".join(str(error).split())
     return text if isinstance(error, InputError | ModelError) else f"{type(error).__name__}: {text}"
+
+
+@contextmanager
+def blaming_the_model(*, sparing: type[Exception] = InputError) -> Iterator[None]:
+    """Turn what a model's own code raises into a `ModelError`."""
+    try:
+        yield
+    except (InputError, ModelError, sparing):
+        raise
+    except (Exception, SystemExit) as error:
+        raise ModelError(describe(error)) from error
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -5,9 +5,12 @@ images, so draws do not depend on batch size, order or device, and global random
 """
 
 import math
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Self
 
+import numpy as np
 import torch
 import xxhash
 from torch import Tensor
@@ -78,3 +81,22 @@ class Draws:
     def integers(self, high: int | Tensor) -> Tensor:
         """One whole number in [0, high) for each image; `high` may differ by image."""
         return (self.uniform() * high).long()
+
+
+@contextmanager
+def private_global_state(seed: int = 0) -> Iterator[None]:
+    """Seed the global generators for code that draws from them, and restore them afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        # `torch.manual_seed` would also queue a seed for GPUs that are not started yet.
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed_all(seed)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

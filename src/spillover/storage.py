@@ -44,6 +44,12 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Clear away what a killed process left half written. The caller holds the folder's lock."""
+    for file in folder.rglob(f".*{PARTIAL_SUFFIX}"):
+        file.unlink(missing_ok=True)
+
+
 def cache_folder() -> Path:
     """Where fitted and fine-tuned models are kept between studies."""
     chosen = os.environ.get("SPILLOVER_CACHE") or platformdirs.user_cache_dir("spillover")

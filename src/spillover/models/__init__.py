@@ -1,0 +1,1 @@
+"""Surrogates and targets: loading, the accelerated copy, and training."""

@@ -1,0 +1,41 @@
+"""Reading ε as people type it."""
+
+import math
+from typing import Literal
+
+from spillover.errors import InputError
+from spillover.specs import parse_number
+
+Norm = Literal["linf", "l2"]
+
+_LEVEL_TOLERANCE = 0.05
+
+
+def parse_eps(eps: float | str, norm: Norm) -> float:
+    """A budget with pixels in [0, 1]."""
+    try:
+        value = float(parse_number(eps))
+    except (ValueError, TypeError):
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise InputError(f"ε must be a positive number such as 16/255 or 0.0627, not {eps!r}.")
+    if norm == "linf" and value >= 1:
+        fix = f"{value:g}/255" if value < 255 else "a fraction such as 16/255"
+        raise InputError(f"An L∞ ε of {eps} covers the whole pixel range, [0, 1]. Write {fix}.")
+    return value
+
+
+def eps_in_8_bits(eps: float | str, norm: Norm) -> float:
+    """The budget that 8-bit images can use: under L∞, a whole number of levels."""
+    value = parse_eps(eps, norm)
+    levels = math.floor(value * 255 + _LEVEL_TOLERANCE + 1e-9)
+    if levels < 1:
+        raise InputError(
+            f"An ε of {eps} is less than one 8-bit level, so no pixel could change. "
+            "Use 1/255 or more."
+        )
+    return levels / 255 if norm == "linf" else value
+
+
+def spell_eps(eps: float, norm: Norm) -> str:
+    return f"{round(eps * 255)}/255" if norm == "linf" else repr(eps)

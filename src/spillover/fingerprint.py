@@ -1,0 +1,169 @@
+"""A hash of everything that decides what a Python object does: its data and the user's code.
+
+Installed libraries count by name. The user's functions and classes count by their compiled code
+and by the values that they refer to, so an unrelated edit to the same file changes nothing.
+"""
+
+import logging
+import os
+import site
+import sys
+import sysconfig
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from importlib.util import source_from_cache
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+import xxhash
+
+_LIBRARY_FOLDERS = tuple(
+    folder + os.sep
+    for folder in (
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        sysconfig.get_path("stdlib"),
+        str(Path(__file__).parent),
+        "/proc",
+        "/sys",
+        "/dev",
+    )
+)
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
+
+
+def fingerprint(*values: Any) -> str:
+    """Equal for equal objects, in any process. An object that cannot be read is never equal."""
+    walk = _Walk()
+    walk.add(values)
+    return walk.hasher.hexdigest()
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.hasher = xxhash.xxh3_128()
+        # Holding each object keeps its id from being reused.
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def add(self, value: Any) -> None:
+        if isinstance(value, _PLAIN):
+            self.hasher.update(f"{value!r};".encode())
+        elif type(value) in (tuple, list):
+            self._add_items(value)
+        elif id(value) in self._seen:
+            self.add(("seen", self._seen[id(value)][0]))
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            try:
+                self.add(self._contents(value))
+            except Exception:
+                self.add(uuid.uuid4().hex)
+
+    def _add_items(self, items: Any) -> None:
+        self.add(len(items))
+        for item in items:
+            self.add(item)
+
+    def _contents(self, value: Any) -> Any:
+        match value:
+            case torch.Tensor():
+                flat = value.detach().cpu().contiguous().view(-1)
+                self.hasher.update(flat.view(torch.uint8).numpy().data)
+                return value.dtype, tuple(value.shape)
+            case np.ndarray() if not value.dtype.hasobject:
+                self.hasher.update(np.ascontiguousarray(value).tobytes())
+                return str(value.dtype), value.shape
+            case torch.nn.Module():
+                return type(value), [item for item in vars(value).items() if _matters(*item)]
+            case Mapping() if type(value).__module__ in ("builtins", "collections"):
+                return list(value.items())
+            case set() | frozenset():
+                return sorted(fingerprint(item) for item in value)
+            case MethodType():
+                return value.__func__, value.__self__
+            case staticmethod() | classmethod():
+                return value.__func__
+            case property():
+                return value.fget
+            case logging.Logger():
+                return None
+            case CodeType():
+                return value.co_code, value.co_consts, value.co_names
+            case FunctionType() | type() | ModuleType():
+                return _definition(value)
+        recipe = value.__reduce_ex__(4)
+        if isinstance(recipe, str):
+            return recipe
+        return [list(part) if isinstance(part, Iterator) else part for part in recipe]
+
+
+def _matters(attribute: str, value: Any) -> bool:
+    """Copies always run in eval mode, and empty tables of hooks are most of a module."""
+    return attribute != "training" and not (isinstance(value, dict | set) and not value)
+
+
+def _definition(value: FunctionType | type | ModuleType) -> Any:
+    if isinstance(value, FunctionType):
+        closure = [cell.cell_contents for cell in value.__closure__ or ()]
+        if value.__code__.co_filename.startswith((*_LIBRARY_FOLDERS, "<frozen")):
+            # A library's decorator may wrap the user's function.
+            return value.__module__, value.__qualname__, getattr(value, "__wrapped__", None)
+        names = sorted(_names_used(value.__code__) & value.__globals__.keys())
+        used = [(name, value.__globals__[name]) for name in names if not name.startswith("__")]
+        return value.__code__, value.__defaults__, value.__kwdefaults__, closure, used
+    home = value.__name__ if isinstance(value, ModuleType) else value.__module__
+    if _is_library(home):
+        return home, value.__name__
+    members = [
+        (name, member)
+        for name, member in vars(value).items()
+        if not name.startswith(("__", "_abc_")) or name in ("__call__", "__init__")
+    ]
+    return getattr(value, "__bases__", ()), members
+
+
+def _names_used(code: CodeType) -> set[str]:
+    inner = (_names_used(item) for item in code.co_consts if isinstance(item, CodeType))
+    return set(code.co_names).union(*inner)
+
+
+def _is_library(module_name: str) -> bool:
+    package = module_name.partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return True
+    return str(getattr(sys.modules.get(package), "__file__", "")).startswith(_LIBRARY_FOLDERS)
+
+
+_watchers: list[set[str]] = []
+
+
+@cache
+def _watch_opens() -> None:
+    def record(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _watchers and not isinstance(arguments[0], int):
+            path, _, flags = arguments
+            if not flags & (os.O_WRONLY | os.O_RDWR):
+                _watchers[-1].add(os.fsdecode(path))
+
+    sys.addaudithook(record)
+
+
+@contextmanager
+def files_read() -> Iterator[list[str]]:
+    """Yield a list that, after the block, holds a hash of each of the user's files that it read."""
+    _watch_opens()
+    digests: list[str] = []
+    _watchers.append(set())
+    try:
+        yield digests
+    finally:
+        opened = _watchers.pop()
+    sources = {source_from_cache(name) if "__pycache__" in name else name for name in opened}
+    for path in sorted(Path(name).absolute() for name in sources):
+        if path.is_file() and not str(path).startswith(_LIBRARY_FOLDERS):
+            digests.append(xxhash.xxh3_128_hexdigest(path.read_bytes()))

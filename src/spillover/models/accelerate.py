@@ -1,0 +1,155 @@
+"""The fast copy of a network: rewrites that are each checked against the original."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spillover.models.devices import fast_at_bfloat16
+from spillover.models.folding import fold_batch_norms
+from spillover.models.network import Network, copy_module
+from spillover.models.packing import pack_convolutions
+
+
+@dataclass(frozen=True)
+class _Tolerance:
+    logit_error: float
+    gradient_cosine: float
+
+
+# Rounding flips some ReLUs and max-pool winners, so gradients agree less closely than logits: in
+# bfloat16, a sound copy of ResNet-50 reaches a cosine of about 0.75.
+_FLOAT32 = _Tolerance(logit_error=1e-3, gradient_cosine=0.99)
+_BFLOAT16 = _Tolerance(logit_error=0.2, gradient_cosine=0.5)
+
+Rewrites = dict[str, Callable[[Network], None]]
+
+
+class FastNetwork:
+    """Lends each thread a copy of its own, since hooks and some modules keep state."""
+
+    def __init__(self, network: Network, rewrites: list[str]) -> None:
+        self._network = network
+        self._idle: list[Network] = []
+        self.rewrites = rewrites
+
+    def __str__(self) -> str:
+        precision = str(self._network.mean.dtype).removeprefix("torch.")
+        return ", ".join(self.rewrites if self._network.bfloat16 else [precision, *self.rewrites])
+
+    @contextmanager
+    def borrowed(self) -> Iterator[Network]:
+        try:
+            network = self._idle.pop()
+        except IndexError:
+            network = _copy_sharing_weights(self._network)
+        try:
+            yield network
+        finally:
+            self._idle.append(network)
+
+
+def accelerate(
+    original: Network,
+    sample: Tensor,
+    *,
+    bfloat16: bool = False,
+    gradients: bool = True,
+    head: str | None = None,
+    tapped: Collection[str] = (),
+) -> FastNetwork:
+    """A faster copy of a frozen network, with the rewrites that hold for it.
+
+    `head` is the path of the layer that stays in float32; `tapped` modules are not folded.
+    """
+    exact: Rewrites = {
+        "folded batch norm": lambda network: fold_batch_norms(network, sample, tapped),
+        "channels last": _use_channels_last,
+    }
+    packing: Rewrites = {"packed weights": pack_convolutions} if sample.is_cpu else {}
+    if bfloat16 and sample.dtype == torch.float32 and fast_at_bfloat16(sample.device):
+        rounded: Rewrites = {"bfloat16": lambda network: _use_bfloat16(network, head)}
+        stages = [(exact, _FLOAT32), (rounded | packing, _BFLOAT16)]
+    else:
+        stages = [(exact | packing, _FLOAT32)]
+
+    expected = _behaviour(original, sample, gradients)
+    best, kept = original, []
+
+    def adopt(rewrites: Rewrites, tolerance: _Tolerance) -> bool:
+        nonlocal best
+        try:
+            candidate = _copy_sharing_weights(best)
+            for rewrite in rewrites.values():
+                rewrite(candidate)
+            if not _agree(_behaviour(candidate, sample, gradients), expected, tolerance):
+                return False
+        except Exception:
+            return False
+        best = candidate
+        kept.extend(rewrites)
+        return True
+
+    for rewrites, tolerance in stages:
+        if not adopt(rewrites, tolerance):
+            for name, rewrite in rewrites.items():
+                adopt({name: rewrite}, tolerance)
+    return FastNetwork(best, kept)
+
+
+def _copy_sharing_weights(network: Network) -> Network:
+    """Rewrites replace parameters and never write into them, so copies can share them."""
+    return copy_module(network, {id(weight): weight for weight in network.parameters()})
+
+
+def _use_channels_last(network: Network) -> None:
+    network.layout = torch.channels_last
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            weight = module.weight.contiguous(memory_format=torch.channels_last)
+            module.weight = nn.Parameter(weight, requires_grad=False)
+
+
+def _use_bfloat16(network: Network, head: str | None) -> None:
+    """Autocast picks each operation's type; weights are cast here once, not at every call."""
+    network.bfloat16 = True
+    for path, module in network.backbone.named_modules():
+        if path == head and type(module) is nn.Linear:
+            module.__class__ = _Float32Linear
+        elif isinstance(module, nn.Conv2d | nn.Linear):
+            for name, weight in list(module.named_parameters(recurse=False)):
+                setattr(module, name, nn.Parameter(weight.bfloat16(), requires_grad=False))
+
+
+class _Float32Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        with torch.autocast(input.device.type, enabled=False):
+            return super().forward(input.float())
+
+
+def _behaviour(network: Network, sample: Tensor, gradients: bool) -> tuple[Tensor, Any]:
+    """The logits and, if wanted, the input gradient of a fixed mixture of them."""
+    images = sample.detach().requires_grad_(gradients)
+    logits = network(images)
+    if not logits.requires_grad or not gradients:
+        return logits.detach(), None
+    mixture = torch.arange(logits.shape[1], device=logits.device).cos()
+    (gradient,) = torch.autograd.grad((logits * mixture).sum(), images, allow_unused=True)
+    return logits.detach(), gradient
+
+
+def _agree(found: tuple[Tensor, Any], expected: tuple[Tensor, Any], within: _Tolerance) -> bool:
+    (logits, gradient), (true_logits, true_gradient) = found, expected
+    # Predictions depend on the differences between logits, however large their mean is.
+    spread = (true_logits - true_logits.mean(1, keepdim=True)).norm()
+    if not (logits - true_logits).norm() <= within.logit_error * spread:
+        return False
+    if true_gradient is None:
+        return True
+    scale = true_gradient.abs().max()
+    cosine = F.cosine_similarity(gradient.flatten() / scale, true_gradient.flatten() / scale, 0)
+    return bool(cosine >= within.gradient_cosine)

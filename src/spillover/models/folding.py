@@ -1,0 +1,67 @@
+"""Folding each batch norm into the convolution that feeds it."""
+
+from collections import Counter
+from collections.abc import Collection
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from timm.layers import BatchNormAct2d
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+from spillover.models.network import Network
+
+# Exact types only: a subclass may standardise its weights or add a step of its own.
+_NORMS = (nn.BatchNorm2d, BatchNormAct2d)
+_CONVOLUTIONS = ("Conv2d", "Conv2dSame")
+
+
+def fold_batch_norms(network: Network, sample: Tensor, tapped: Collection[str]) -> None:
+    """Fold in place. Module paths stay valid, and tapped modules stay as they are."""
+    paths = {module: path for path, module in network.backbone.named_modules()}
+    for convolution, norm in _pairs(network, sample):
+        if paths[convolution] in tapped or paths[norm] in tapped or norm.running_var is None:
+            continue
+        convolution.weight, convolution.bias = fuse_conv_bn_weights(
+            convolution.weight,
+            convolution.bias,
+            norm.running_mean,
+            norm.running_var,
+            norm.eps,
+            norm.weight,
+            norm.bias,
+        )
+        network.backbone.set_submodule(paths[norm], _Folded(getattr(norm, "act", nn.Identity())))
+
+
+class _Folded(nn.Module):
+    """What is left of a batch norm: timm's holds an activation."""
+
+    def __init__(self, act: nn.Module) -> None:
+        super().__init__()
+        self.act = act
+
+    def forward(self, features: Tensor) -> Any:
+        return self.act(features)
+
+
+def _pairs(network: Network, sample: Tensor) -> list[tuple[Any, Any]]:
+    """The convolutions, each called once, whose very output a batch norm takes."""
+    pairs = []
+    calls: Counter[nn.Module] = Counter()
+    makers: dict[int, tuple[nn.Module, Tensor]] = {}
+
+    def record(module: nn.Module, inputs: tuple[Any, ...], output: Tensor) -> None:
+        calls[module] += 1
+        if isinstance(module, nn.Conv2d):
+            makers[id(output)] = module, output
+        elif made := makers.pop(id(inputs[0]), None):
+            pairs.append((made[0], module))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for module in network.backbone.modules():
+            if type(module) in _NORMS or type(module).__name__ in _CONVOLUTIONS:
+                hooks.enter_context(module.register_forward_hook(record))
+        network(sample)
+    return [pair for pair in pairs if all(calls[module] == 1 for module in pair)]

@@ -1,0 +1,96 @@
+"""From a model's spec to the model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+
+from spillover.errors import InputError
+from spillover.models.hubs import Architecture
+from spillover.models.network import Network
+from spillover.models.small_cnn import SMALL_CNNS
+from spillover.models.stored import ModelFolder
+from spillover.plugins import Plugin
+from spillover.randomness import private_global_state
+from spillover.specs import Count, Positive, Seed, Side, configure, split_settings
+
+_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".safetensors", ".bin")
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """What may follow a named network's colon. Unset values are chosen for the network."""
+
+    size: Side | None = None
+    pretrained: bool = True
+    seed: Seed = 0
+    epochs: Positive | None = None
+    lr: Positive | None = None
+    batch: Annotated[Count, Field(ge=2)] | None = None
+    flip: bool | None = None
+
+    @property
+    def ask_for_training(self) -> bool:
+        return any(value is not None for value in (self.epochs, self.lr, self.batch, self.flip))
+
+
+@dataclass(frozen=True)
+class NamedNetwork:
+    name: str
+    settings: NetworkSettings
+
+    @classmethod
+    def parse(cls, spec: str) -> Self:
+        name, settings = split_settings(spec)
+        return cls(name, configure(NetworkSettings(), settings, spec))
+
+    @property
+    def pretrained(self) -> bool:
+        return self.settings.pretrained and self.name not in SMALL_CNNS
+
+    def load(self) -> Network:
+        size = (self.settings.size,) * 2 if self.settings.size else None
+        with private_global_state(self.settings.seed):
+            return Architecture(self.name, self.pretrained, size=size).build()
+
+
+def parse_model(spec: str) -> NamedNetwork | ModelFolder | Plugin:
+    name, settings = split_settings(spec)
+    path = Path(name).expanduser().absolute()
+    source: ModelFolder | Plugin | None = Plugin.parse(name)
+    is_path = ("/" in name or "\\" in name) and not name.startswith("hf:")
+    if source is None and name.lower().endswith(_PICKLES):
+        raise InputError(
+            f"{name} is a file of weights or a pickle, which Spillover does not open. Load it in "
+            "a Python file of your own, and name the model there as file.py:name."
+        )
+    if source is None and (is_path or ModelFolder(path).complete):
+        source = ModelFolder(path)
+    if source is None:
+        return NamedNetwork.parse(spec)
+    if settings:
+        raise InputError(f"{name} takes no settings. Remove them from {spec!r}.")
+    return source
+
+
+def load_model(spec: str | Path) -> Any:
+    """Load a model by name, as a torch module that takes N×3×H×W images in [0, 1].
+
+    `spec` is a timm name, `torchvision:NAME`, `hf:OWNER/NAME`, a folder from `spillover train`, or
+    `file.py:name`, which gives that object as it is. A named model resizes and normalises images
+    itself.
+
+        >>> model = load_model("resnet50.a1_in1k")
+    """
+    if str(spec).startswith("hog-") and not Path(spec).exists():
+        raise InputError(f"{spec} has to be fitted: name it as a target of a study with `train`.")
+    source = parse_model(str(spec))
+    if isinstance(source, ModelFolder):
+        with private_global_state():
+            return source.network()
+    if isinstance(source, NamedNetwork) and (
+        source.settings.ask_for_training or source.name in SMALL_CNNS
+    ):
+        raise InputError(f"{spec} needs training. Use `spillover train`, then load its folder.")
+    return source.load()

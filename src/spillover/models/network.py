@@ -1,0 +1,119 @@
+"""A torch module that takes [0, 1] images and gives logits, whatever is inside it."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spillover.data.classes import Classes
+
+Size = tuple[int, int]
+Module = TypeVar("Module", bound=nn.Module)
+
+
+class Network(nn.Module):
+    """A backbone with its own differentiable resize and normalisation in front.
+
+    Without an `input_size`, the backbone gets images at the size that they come in.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        *,
+        input_size: Size | None = None,
+        mean: Sequence[float] = (0.0,),
+        std: Sequence[float] = (1.0,),
+        classes: Classes | None = None,
+    ) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.input_size = input_size
+        self.classes = classes
+        self.layout = torch.contiguous_format
+        self.bfloat16 = False
+        self.gives_probabilities = False
+        for name, values in (("mean", mean), ("std", std)):
+            self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor, size: Size | None = None) -> Tensor:
+        """Logits of N×3×H×W images, seen at `size` in place of the usual input size if given."""
+        inputs = (resize(images, size or self.input_size) - self.mean) / self.std
+        inputs = inputs.contiguous(memory_format=self.layout)
+        if self.bfloat16:
+            with torch.autocast(images.device.type, torch.bfloat16):
+                output = self.backbone(inputs)
+        else:
+            output = self.backbone(inputs)
+        scores = _scores_in(output).to(images.dtype)
+        if self.gives_probabilities:
+            return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
+        return scores
+
+
+def _scores_in(output: Any) -> Tensor:
+    """The N×K scores in a backbone's tensor, tuple, dict or output object."""
+    if isinstance(output, Mapping):
+        output = output.get("logits", next(iter(output.values())))
+    output = getattr(output, "logits", output)
+    if isinstance(output, tuple | list):
+        output = output[0]
+    if isinstance(output, Tensor) and output.ndim >= 2 and output.shape[2:].numel() == 1:
+        scores = output.flatten(1)
+        # One output is a binary classifier's logit of class 1.
+        return F.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+    found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
+    raise TypeError(f"the model should return N×K class scores, and it returned {found}")
+
+
+def resize(images: Tensor, size: Size | None) -> Tensor:
+    """Antialiased bilinear resizing, with no crop.
+
+    As two matrix products, its backward pass is fast, repeatable and present on every device.
+    """
+    if size is None or images.shape[-2:] == size:
+        return images
+    rows, columns = (
+        _resampling(old, new, images.device, images.dtype)
+        for old, new in zip(images.shape[-2:], size, strict=True)
+    )
+    return rows @ (images @ columns.T)
+
+
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)
+def _resampling(old: int, new: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    identity = torch.eye(old, dtype=torch.float64)[None, None]
+    matrix = F.interpolate(identity, (new, old), mode="bilinear", antialias=True)[0, 0]
+    return matrix.to(dtype).to(device)
+
+
+def copy_module(model: Module, shared: Mapping[int, Any] = {}) -> Module:
+    """A deep copy, but for the objects in `shared`, which are keyed by their ids."""
+    # `deepcopy` refuses tensors that carry a graph, such as an activation kept from the last call.
+    detached = {
+        id(value): value.detach().clone()
+        for module in model.modules()
+        for value in vars(module).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    return copy.deepcopy(model, {**detached, **shared})
+
+
+def frozen_copy(model: nn.Module, sample: Tensor) -> Network:
+    """An eval-mode copy on the sample's device, which shares nothing with the caller's model."""
+    copied = copy_module(model)
+    network = copied if isinstance(copied, Network) else Network(copied)
+    network.eval().requires_grad_(False).to(sample.device, sample.dtype)
+    if network.classes is None:
+        scores = network(sample[:1])
+        network.classes = Classes(scores.shape[1])
+        network.gives_probabilities = bool(scores.min() >= 0 and abs(scores.sum() - 1) < 1e-4)
+    return network

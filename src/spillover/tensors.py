@@ -1,0 +1,25 @@
+"""Operations on each image of a batch."""
+
+import torch
+from torch import Tensor
+
+
+def each_image(values: Tensor, batch: Tensor) -> Tensor:
+    """One value an image, shaped to broadcast over `batch`."""
+    return values.view(-1, *[1] * (batch.ndim - 1))
+
+
+def mean_size(batch: Tensor) -> Tensor:
+    """Each image's mean absolute value."""
+    return batch.abs().mean(tuple(range(1, batch.ndim)))
+
+
+def unit_mean(batch: Tensor) -> Tensor:
+    """N(g) = g / mean|g|, for each image. Zero stays zero."""
+    return batch / each_image(mean_size(batch).clamp_min(torch.finfo(batch.dtype).tiny), batch)
+
+
+def to_floats(images: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A contiguous copy of uint8 or float images, with values in [0, 1]."""
+    floats = images.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+    return floats.clamp_(0, 1) if images.is_floating_point() else floats.div_(255)
