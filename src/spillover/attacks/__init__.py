@@ -1,0 +1,1 @@
+"""One attack loop, the kinds of part that it runs, and the named recipes."""

@@ -1,0 +1,165 @@
+"""`craft`: adversarial images from a model and tensors, with no study around them."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from typing import Any, TypeVar, get_args
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from spillover.attacks.catalogue import Attack, parse_attack
+from spillover.attacks.loop import Attacker
+from spillover.attacks.parts import Pool
+from spillover.attacks.threats import THREATS
+from spillover.budgets import Norm, eps_in_8_bits, parse_eps
+from spillover.errors import InputError, unknown
+from spillover.fingerprint import fingerprint
+from spillover.models.devices import Precision, choose_device, own_modes
+from spillover.models.surrogate import Surrogate
+from spillover.randomness import Draws, private_global_state
+from spillover.tensors import to_floats
+
+Images = TypeVar("Images", Tensor, NDArray[Any])
+Labels = Tensor | NDArray[Any] | Sequence[int]
+
+_ROUNDING_SLACK = 1e-5
+_surrogates: WeakKeyDictionary[nn.Module, tuple[str, Surrogate]] = WeakKeyDictionary()
+
+
+def craft(
+    model: nn.Module,
+    images: Images,
+    labels: Labels,
+    attack: Attack = "mi-fgsm",
+    *,
+    eps: float | str = 16 / 255,
+    norm: Norm = "linf",
+    targeted: bool = False,
+    seed: int = 0,
+    ids: Sequence[Any] | None = None,
+    pool: Any = None,
+    precision: Precision = "auto",
+    device: str | torch.device | None = None,
+    chunk: int | None = None,
+) -> Images:
+    """Attack `images` on `model`, and return them in the type, and on the device, they came in.
+
+    Args:
+        model: A torch module that takes images in [0, 1]. It is copied and left untouched.
+        images: N×3×H×W, as uint8 or as floats in [0, 1]. Only uint8 results are rounded.
+        labels: The true classes or, if `targeted`, the classes to reach.
+        attack: A spec such as `"ft-dim:m=9"`, a `Recipe`, or a part.
+        eps: The budget, with pixels in [0, 1].
+        ids: With `seed`, they decide each image's random draws. By default, its position.
+        pool: What Admix mixes in and `r=auto` calibrates on: images, which the model labels, or
+            `(images, labels)`. By default, the images given.
+        precision: `"auto"` crafts in bfloat16 where the hardware is fast at it.
+        device: By default, a GPU if there is one.
+        chunk: Images in each pass through the model. By default, what suits the device.
+
+    Example:
+        >>> adversarial = craft(model, images, labels, "ft-mi-fgsm", eps=16 / 255)
+    """
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model must be a torch module, not {model!r}. See `load_model`.")
+    for kind, value, choices in (("norm", norm, Norm), ("precision", precision, Precision)):
+        if value not in get_args(choices):
+            raise unknown(kind, str(value), get_args(choices))
+    if chunk is not None and chunk < 1:
+        raise InputError(f"chunk must be 1 or more, not {chunk}.")
+    recipe = parse_attack(attack, norm)
+    weight = next(model.parameters(), torch.empty(0))
+    where = choose_device(device or (None if weight.is_cpu else weight.device))
+    dtype = torch.float64 if weight.dtype == torch.float64 else torch.float32
+
+    with own_modes(where), private_global_state(seed):
+        given = _checked_images(images)
+        threat = THREATS[norm](
+            (parse_eps if given.is_floating_point() else eps_in_8_bits)(eps, norm)
+        )
+        if ids is not None and len(ids) != len(given):
+            raise InputError(f"There are {len(given)} images and {len(ids)} ids. Give one each.")
+        if not len(given):
+            return copy.deepcopy(images)
+        surrogate = _surrogate_for(model, to_floats(given[:1], where, dtype), precision, chunk)
+        classes = _checked_labels(labels, len(given), surrogate)
+        partners = None
+        if recipe.needs_pool:
+            default = given if targeted else (given, classes)
+            partners = _checked_pool(default if pool is None else pool, given, surrogate)
+        recipe = recipe.calibrated(recipe.calibrate(surrogate, partners))
+        attacker = Attacker(surrogate, recipe, threat, targeted=targeted, pool=partners)
+        names = range(len(given)) if ids is None else np.asarray(ids, dtype=object).tolist()
+        chunks = list(attacker.craft(given, classes, Draws.for_images(seed, names, where)))
+
+    if dead := sum(int(chunk.dead_gradients.sum()) for chunk in chunks):
+        warnings.warn(
+            f"{dead} of {len(given)} images had a zero or non-finite gradient. The attack could "
+            "not work on them, which says nothing about robustness.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    result = torch.cat([chunk.images for chunk in chunks])
+    return result if isinstance(images, Tensor) else result.numpy()
+
+
+def _surrogate_for(
+    model: nn.Module, sample: Tensor, precision: Precision, chunk: int | None
+) -> Surrogate:
+    """The fast copy from the last call, unless anything about the model has changed since."""
+    key = fingerprint(model, tuple(sample.shape), sample.device, precision, chunk)
+    if model not in _surrogates or _surrogates[model][0] != key:
+        _surrogates[model] = key, Surrogate(model, sample, precision, chunk)
+    return _surrogates[model][1]
+
+
+def _checked_images(images: Any) -> Tensor:
+    given = images.detach() if isinstance(images, Tensor) else torch.tensor(np.array(images))
+    if given.ndim != 4 or given.shape[1] not in (1, 3):
+        last = given.ndim == 4 and given.shape[3] in (1, 3)
+        fix = "Move the channels: images.permute(0, 3, 1, 2)." if last else "Give a batch."
+        raise InputError(f"Images must be N×3×H×W, and these are {tuple(given.shape)}. {fix}")
+    if given.dtype == torch.uint8:
+        return given
+    if given.dtype not in (torch.float32, torch.float64):
+        raise InputError(f"Images must be uint8, float32 or float64, not {given.dtype}. Cast them.")
+    low, high = map(float, given.aminmax()) if given.numel() else (0, 0)
+    if not -_ROUNDING_SLACK <= low <= high <= 1 + _ROUNDING_SLACK:
+        fix = (
+            "They look normalised: pass the pixels as they were, and let the model normalise."
+            if low < 0
+            else "Divide them by 255, or pass them as uint8."
+            if high > 1
+            else "Remove the values that are not numbers."
+        )
+        raise InputError(f"Float images must be in [0, 1], not [{low:.3g}, {high:.3g}]. {fix}")
+    return given
+
+
+def _checked_labels(labels: Any, count: int, surrogate: Surrogate) -> Tensor:
+    values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    if values.shape != (count,) or values.dtype.kind not in "iu":
+        raise InputError(
+            f"Labels must be {count} whole numbers, one for each image, and these are "
+            f"{values.dtype} of shape {values.shape}."
+        )
+    if values.min() < 0 or values.max() >= surrogate.class_count:
+        raise InputError(
+            f"Labels run from {values.min()} to {values.max()}, outside the model's classes, 0 to "
+            f"{surrogate.class_count - 1}. If they count from 1, subtract 1."
+        )
+    return torch.tensor(values.astype(np.int64), device=surrogate.device)
+
+
+def _checked_pool(pool: Any, like: Tensor, surrogate: Surrogate) -> Pool:
+    pixels, labels = pool if isinstance(pool, tuple) else (pool, None)
+    images = to_floats(_checked_images(pixels), surrogate.device, surrogate.dtype)
+    if images.shape[1:] != like.shape[1:] or not len(images):
+        raise InputError(f"The pool must hold images of shape {tuple(like.shape[1:])}.")
+    if labels is None:
+        return Pool(images, surrogate.predict(images))
+    return Pool(images, _checked_labels(labels, len(images), surrogate))

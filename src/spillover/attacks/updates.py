@@ -1,0 +1,60 @@
+"""What happens to a gradient before it becomes a step."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated
+
+import torch
+from pydantic import AfterValidator, Field
+from torch import Tensor
+
+from spillover.attacks.parts import State, Update
+from spillover.specs import NonNegative
+from spillover.tensors import unit_mean
+
+
+@dataclass(frozen=True)
+class Momentum(Update, name="mi"):
+    """m ← μm + g / mean|g|.
+
+    Dong et al., "Boosting Adversarial Attacks with Momentum". Example: `mi-fgsm:mu=0.9`.
+    """
+
+    mu: NonNegative = 1.0
+
+    def __call__(self, direction: Tensor, state: State) -> Tensor:
+        momentum = unit_mean(direction) + state.momentum
+        state.momentum = self.mu * momentum
+        return momentum
+
+
+def _odd(side: int) -> int:
+    if side % 2 == 0:
+        raise ValueError("it should be odd")
+    return side
+
+
+@dataclass(frozen=True)
+class TIM(Update):
+    """g ← K ∗ g on each channel, with a Gaussian K that spans ±3σ and sums to 1.
+
+    Dong et al., "Evading Defenses to Transferable Adversarial Examples by Translation-Invariant
+    Attacks". Example: `tim:kernel=7`.
+    """
+
+    kernel: Annotated[int, Field(ge=3, le=255), AfterValidator(_odd)] = 15
+
+    def __call__(self, direction: Tensor, state: State) -> Tensor:
+        rows, columns = (
+            _blurring(self.kernel, side, direction.device, direction.dtype)
+            for side in direction.shape[2:]
+        )
+        return rows @ (direction @ columns)
+
+
+@lru_cache(maxsize=16)
+def _blurring(kernel: int, side: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The banded matrix that blurs along one axis, with zeros beyond the edges."""
+    weights = torch.linspace(-3, 3, kernel, dtype=dtype).square().div(-2).softmax(0)
+    taps = torch.arange(side)[:, None] - torch.arange(side) + kernel // 2
+    return (weights[taps.clamp(0, kernel - 1)] * ((taps >= 0) & (taps < kernel))).to(device)
