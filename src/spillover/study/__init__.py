@@ -1,0 +1,1 @@
+"""A study: its settings, its plan of work, the executors and the run folder."""

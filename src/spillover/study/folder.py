@@ -85,6 +85,15 @@ class RunFolder:
     def distances_file(self) -> Path:
         return self.path / "distances.parquet"
 
+    @property
+    def images_file(self) -> Path:
+        """Each image's id, content hash and labels."""
+        return self.path / "images.parquet"
+
+    @property
+    def sweep_file(self) -> Path:
+        return self.path / "sweep.parquet"
+
     def original(self, image_id: str) -> Path:
         """The clean copy of an image in the manifest's `gallery`."""
         return self.path / "gallery" / image_file(image_id)
@@ -120,6 +129,12 @@ class RunFolder:
 
     def read_distances(self) -> pd.DataFrame:
         return self._read_table(self.distances_file)
+
+    def read_images(self) -> pd.DataFrame:
+        return self._read_table(self.images_file)
+
+    def read_sweep(self) -> pd.DataFrame:
+        return self._read_table(self.sweep_file)
 
     def _read_table(self, file: Path) -> pd.DataFrame:
         try:

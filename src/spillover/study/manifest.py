@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 FORMAT_VERSION = 1
 
@@ -19,6 +19,32 @@ OTHER_CLASS = -2
 def shuffled(attack: str) -> str:
     """The name of an attack's shuffled control."""
     return f"shuffled({attack})"
+
+
+class PublishedRow(BaseModel):
+    """A row of a paper's table: success in percent, by target or as a mean by defence."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    surrogate: str
+    attack: str
+    baseline: str | None = None
+    """The attack that the paper says this one improves on."""
+    targets: dict[str, float] = {}
+    defences: dict[str, float] = {}
+    """Means over the targets."""
+
+
+class Published(BaseModel):
+    """A paper's figures, which reports print beside the study's own."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    title: str
+    table: str
+    rows: list[PublishedRow]
+    substitutes: dict[str, str] = {}
+    """The model that this study ran in place of each of the paper's."""
 
 
 class DataRecord(BaseModel):
@@ -60,9 +86,19 @@ class SetRecord(BaseModel):
     gradient_passes: int = 0
     recipe: str | None = None
     """The attack's parts with every setting."""
+    recipe_fingerprint: str | None = None
     acceleration: str | None = None
     """The precision and the rewrites that crafting used, in words."""
     cells: list[CellRecord] = []
+
+
+class SweepRecord(BaseModel):
+    """One surrogate's accuracy under each feature transformation at one site."""
+
+    surrogate: str
+    site: str
+    seed: int
+    key: str
 
 
 class Manifest(BaseModel):
@@ -83,10 +119,14 @@ class Manifest(BaseModel):
     """Images left out because a model was fitted on them."""
     models: list[ModelRecord] = []
     sets: list[SetRecord] = []
+    sweeps: list[SweepRecord] = []
     pool: list[str] = []
     """The ids of the partner images that mixing attacks draw from."""
+    calibrations: dict[str, dict[str, dict[str, Any]]] = {}
+    """Settings that parts worked out from a surrogate, such as `r=auto`."""
     gallery: list[str] = []
     """The ids of the images whose originals are kept for the report."""
+    published: list[Published] = []
     notes: list[str] = []
     failures: dict[str, str] = {}
     """The cause, by name, for each model that failed."""

@@ -1,0 +1,180 @@
+"""The `spillover` command. Heavy imports wait until the arguments are known to be sound."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal, NoReturn
+
+import typer
+
+from spillover import __version__
+from spillover.cli import options as opt
+from spillover.errors import InputError, ModelError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+BAD_INPUT, MODEL_FAILED, INTERRUPTED = 2, 3, 130
+_RESUME = "Finished work is kept: run the same command to go on."
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _spillover(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure how well adversarial examples carry over from one image classifier to others."""
+
+
+@app.command()
+def demo(out: opt.Out = Path("runs/demo")) -> None:
+    """Attack small networks and HOG classifiers on bundled digits. Nothing is downloaded."""
+    from spillover.study.demo import demo_study
+
+    _run_and_print(demo_study(), out, shlex.join(["spillover", "demo", "--out", str(out)]))
+
+
+@app.command()
+def run(
+    out: opt.Out,
+    study: opt.StudyFile = None,
+    data: opt.Data = None,
+    train: opt.Train = None,
+    surrogates: opt.Surrogates = None,
+    targets: opt.Targets = None,
+    attacks: opt.Attacks = None,
+    eps: opt.Eps = None,
+    defences: opt.Defences = None,
+    controls: opt.Controls = None,
+    seeds: opt.Seeds = None,
+    size: opt.Size = None,
+    limit: opt.Limit = None,
+    norm: opt.Norm = None,
+    targeted: opt.Targeted = None,
+    drop: opt.Drop = None,
+    swap: opt.Swap = None,
+    one_per_class: opt.OnePerClass = None,
+    select: opt.Select = None,
+    sweeps: opt.Sweeps = None,
+    protocol: opt.Protocol = None,
+    label_base: opt.LabelBase = None,
+    allow_chance: opt.AllowChance = None,
+    precision: opt.Precision = None,
+    device: opt.Device = None,
+    chunk: opt.Chunk = None,
+    shard: opt.Shard = None,
+    workers: opt.Workers = None,
+    scheduler: opt.Scheduler = None,
+) -> None:
+    """Craft on the surrogates, score on the targets, and print the transfer table.
+
+    Options override the study file. Running a command again does only what is missing.
+    """
+    given = {name: value for name, value in locals().items() if value is not None}
+    from spillover.study.files import load_study, parse_swaps
+
+    del given["out"]
+    given["swap"] = parse_swaps(swap or [])
+    command = shlex.join(["spillover", *sys.argv[1:]]) if study else None
+    _run_and_print(load_study(given.pop("study", None), **given), out, command)
+
+
+def _run_and_print(study: Any, out: Path, command: str | None) -> None:
+    from rich.console import Console
+
+    from spillover import api
+    from spillover.report.terminal import print_results
+
+    try:
+        results = api.run(study, out, command=command)
+    except api.RunFailed as failure:
+        print_results(failure.results, Console())
+        raise
+    except KeyboardInterrupt:
+        _stop(f"Interrupted. {_RESUME}", INTERRUPTED)
+    print_results(results, Console())
+    print(f"\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
+    format: Annotated[
+        Literal["html", "markdown", "latex", "csv"] | None,
+        typer.Option(case_sensitive=False, help="By default, all of them."),
+    ] = None,
+) -> None:
+    """Save tables and figures into a run folder, and print the text formats."""
+    from spillover.report.export import export
+    from spillover.report.results import Results
+
+    exported = export(Results.open(folder), format)
+    if exported.text:
+        print(exported.text.rstrip("\n"))
+    for file in exported.files:
+        print(f"Saved {file}", file=sys.stderr)
+
+
+@app.command()
+def train(
+    model: Annotated[str, typer.Argument(help="A network's name, or a hog-* target.")],
+    data: Annotated[str, typer.Option(metavar="PATH", help="The training images.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the model.")],
+    size: opt.Size = None,
+    label_base: opt.LabelBase = None,
+    precision: opt.Precision = None,
+    device: opt.Device = None,
+) -> None:
+    """Train or fine-tune a model. Its folder can then be named as a surrogate or a target."""
+    from spillover.progress import Progress
+    from spillover.study.training import train_model
+
+    folder = train_model(
+        model,
+        data,
+        out,
+        Progress(),
+        size=size,
+        label_base=label_base,
+        device=device,
+        precision=precision or "auto",
+    )
+    print(f"{model} was {folder.card().training}, and saved in {out}.")
+
+
+@app.command("list")
+def list_names(
+    kind: Annotated[Literal["attacks", "defences", "presets"] | None, typer.Argument()] = None,
+) -> None:
+    """List the attacks, defences and presets."""
+    from spillover.cli.listing import print_listing
+
+    print_listing([kind] if kind else ["attacks", "defences", "presets"])
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    print("".join(letter if letter.isprintable() else " " for letter in message), file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    try:
+        app(prog_name="spillover")
+    except InputError as error:
+        _stop(f"Error: {error}", BAD_INPUT)
+    except ModelError as error:
+        _stop(f"Error: {error}", MODEL_FAILED)
+    except OSError as error:
+        _stop(f"Error: {error}. Check the path, and the free space there. {_RESUME}", BAD_INPUT)

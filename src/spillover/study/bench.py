@@ -1,0 +1,75 @@
+"""What a process needs to run units of work: the device, and one loaded model at a time."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from spillover.attacks.parts import Pool
+from spillover.data.classes import Classes
+from spillover.data.imageset import ImageSet
+from spillover.models.classifier import Classifier, to_images
+from spillover.models.devices import Precision, choose_device
+from spillover.models.surrogate import Surrogate
+from spillover.study.folder import RunFolder
+from spillover.study.ledger import Ledger
+from spillover.study.models import StudyModel
+from spillover.study.sources import as_classifier
+
+Held = TypeVar("Held")
+_held: dict[Any, Any] = {}
+
+
+def release_models() -> None:
+    if _held:
+        _held.clear()
+        gc.collect()
+
+
+def _hold(key: Any, make: Callable[[], Held]) -> Held:
+    """Keep only the latest model, so that memory does not grow with the number of models."""
+    if key not in _held:
+        release_models()
+        _held[key] = make()
+    return _held[key]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Bench:
+    run: str
+    """Tells runs apart on a worker that outlives them."""
+    folder: RunFolder
+    classes: Classes
+    sample: Tensor
+    """The image on which accelerated copies are checked: the same one for every unit."""
+    device_name: str | None
+    precision: Precision
+    chunk: int | None
+
+    @property
+    def device(self) -> torch.device:
+        return choose_device(self.device_name)
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder.path)
+
+    def surrogate(self, model: StudyModel) -> Surrogate:
+        def make() -> Surrogate:
+            return Surrogate(model.load(), self.sample.to(self.device), self.precision, self.chunk)
+
+        return _hold((self.run, "surrogate", model.name), make)
+
+    def classifiers(self, *models: StudyModel) -> list[Classifier]:
+        def make() -> list[Classifier]:
+            sample = self.sample.to(self.device)
+            return [as_classifier(m.load(), self.classes, sample, self.chunk) for m in models]
+
+        return _hold((self.run, "classifiers", *(model.name for model in models)), make)
+
+    def pool(self, images: ImageSet, model: StudyModel) -> Pool:
+        labels = torch.from_numpy(model.outputs[images.labels])
+        return Pool(to_images(images.read()).contiguous().to(self.device), labels.to(self.device))

@@ -1,0 +1,22 @@
+"""The study behind `spillover demo`."""
+
+from spillover.data.digits import load_digits_split
+from spillover.study.settings import Study
+
+
+def demo_study() -> Study:
+    """Small networks and HOG classifiers on scikit-learn's digits, which need no download."""
+    train, held_out = load_digits_split()
+    return Study(
+        data=held_out,
+        train=train,
+        surrogates={"small-cnn": "small-cnn:epochs=8"},
+        targets={
+            "small-cnn-deep": "small-cnn-deep:epochs=8,seed=1",
+            "hog-knn": "hog-knn",
+            "hog-linear-svm": "hog-linear-svm",
+            "hog-rbf-svm": "hog-rbf-svm",
+        },
+        attacks=["mi-fgsm", "ft-mi-fgsm"],
+        eps=["16/255"],
+    )

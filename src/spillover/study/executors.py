@@ -1,0 +1,155 @@
+"""Running units of work: in this process, or on a Dask cluster."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, Protocol
+
+import torch
+
+from spillover.errors import InputError, ModelError, describe, import_extra
+from spillover.models.devices import choose_device, own_modes
+from spillover.progress import Advance, unwatched
+from spillover.randomness import private_global_state
+from spillover.study.bench import release_models
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 30
+_one_at_a_time = threading.Lock()
+
+
+class Unit(Protocol):
+    """Work that writes its own result, atomically, and can be done twice without harm."""
+
+    @property
+    def culprit(self) -> str:
+        """The name that a failure is reported under. Its remaining units are skipped."""
+
+    @property
+    def weight(self) -> float: ...
+
+    def run(self, advance: Advance) -> None: ...
+
+
+Failures = dict[str, str]
+Executor = Callable[[Iterable[Unit], Advance, Failures], None]
+
+
+def _perform(unit: Unit, device: str | None, advance: Advance = unwatched) -> str | None:
+    """Run a unit, and return the cause if its model failed."""
+    with _one_at_a_time, own_modes(choose_device(device)), private_global_state():
+        try:
+            unit.run(advance)
+        except ModelError as error:
+            return str(error)
+    return None
+
+
+@contextmanager
+def in_process(device: str | None) -> Iterator[Executor]:
+    def execute(units: Iterable[Unit], advance: Advance, failures: Failures) -> None:
+        for unit in units:
+            share = _Share(advance, unit.weight)
+            if unit.culprit not in failures and (cause := _perform(unit, device, share.advance)):
+                failures[unit.culprit] = cause
+            share.advance(1)
+
+    try:
+        yield execute
+    finally:
+        release_models()
+
+
+class _Share:
+    """One unit's part of a progress bar."""
+
+    def __init__(self, advance: Advance, weight: float) -> None:
+        self._advance, self._weight, self._left = advance, weight, 1.0
+
+    def advance(self, done: float) -> None:
+        done = min(done, self._left)
+        self._left -= done
+        self._advance(done * self._weight)
+
+
+@contextmanager
+def on_dask(
+    device: str | None, workers: int | None, scheduler: str | None, folder: Path
+) -> Iterator[Executor]:
+    distributed = import_extra("distributed", "dask")
+    with ExitStack() as stack:
+        address = scheduler or stack.enter_context(
+            _local_cluster(distributed, workers or 1, device)
+        )
+        try:
+            client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"No Dask scheduler answers at {address} ({describe(error)}). Check --scheduler."
+            ) from error
+        stack.enter_context(client)
+
+        def execute(units: Iterable[Unit], advance: Advance, failures: Failures) -> None:
+            waiting = (unit for unit in units if unit.culprit not in failures)
+            running: dict[Any, Unit] = {}
+            while True:
+                # Few at a time, so that memory stays flat and workers stay on one model.
+                room = 2 * max(len(client.nthreads()), 1) - len(running)
+                for unit in islice(waiting, max(room, 0)):
+                    running[client.submit(_on_worker, unit, device, folder, pure=False)] = unit
+                if not running:
+                    return
+                for future in distributed.wait(list(running), return_when="FIRST_COMPLETED").done:
+                    unit = running.pop(future)
+                    try:
+                        cause = future.result()
+                    except distributed.KilledWorker:
+                        cause = "it crashed every worker that ran it"
+                    if cause:
+                        failures.setdefault(unit.culprit, cause)
+                    advance(unit.weight)
+
+        yield execute
+
+
+def _on_worker(unit: Unit, device: str | None, folder: Path) -> str | None:
+    if not folder.is_dir():
+        raise InputError(f"A worker cannot see {folder}. Choose an --out that all workers share.")
+    return _perform(unit, device)
+
+
+@contextmanager
+def _local_cluster(distributed: Any, workers: int, device: str | None) -> Iterator[str]:
+    """Workers on the loopback interface, each with its share of the cores and a GPU in turn."""
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
+    gpus = gpus if any(gpus) else [str(index) for index in range(torch.cuda.device_count())]
+    private = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+
+    def worker(index: int) -> dict[str, Any]:
+        spread = gpus and device in (None, "auto", "cuda")
+        env = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if spread else {}
+        options = {"nthreads": 1, "memory_limit": 0, "env": env, **private}
+        return {"cls": distributed.Nanny, "options": options}
+
+    before = dict(os.environ)
+    threads = before.get("OMP_NUM_THREADS", max(torch.get_num_threads() // workers, 1))
+    # In place of Dask's defaults: one thread, and a malloc setting that slows tensors down.
+    settings = {"distributed.nanny.pre-spawn-environ": {"OMP_NUM_THREADS": threads}}
+    try:
+        with (
+            import_extra("dask.config", "dask").set(settings),
+            distributed.SpecCluster(
+                workers={index: worker(index) for index in range(workers)},
+                scheduler={"cls": distributed.Scheduler, "options": {"port": 0, **private}},
+                silence_logs="error",
+            ) as cluster,
+        ):
+            yield cluster.scheduler_address
+    finally:
+        # Dask sets its workers' environment by changing this process's.
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)

@@ -1,0 +1,39 @@
+"""What the ledger holds for the study's images as they are now."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from spillover.study.images import Images
+from spillover.study.ledger import Ledger, row_key
+from spillover.study.manifest import CellRecord, SetRecord
+
+
+class Holdings:
+    """Each method gives one value an image, or None where the work is not done."""
+
+    def __init__(self, ledger: Ledger, images: Images) -> None:
+        self._ledger = ledger
+        self.keys = [row_key(*pair) for pair in zip(images.set.ids, images.digests, strict=True)]
+
+    def rows(self, job: str) -> list[Any]:
+        rows = self._ledger.rows(job)
+        return [rows.get(key) for key in self.keys]
+
+    def made(self, record: SetRecord) -> list[Any]:
+        return self.rows(record.key)
+
+    def versions(self, record: SetRecord) -> list[str | None]:
+        """The hash of each saved image; clean ones need none beyond their key."""
+        if record.kind == "clean":
+            return [""] * len(self.keys)
+        return [row and row["png"] for row in self.made(record)]
+
+    def score_key(self, position: int, version: str) -> str:
+        return row_key(self.keys[position], version)
+
+    def predictions(self, cell: CellRecord, versions: Sequence[str | None]) -> list[int | None]:
+        rows = self._ledger.rows(cell.key)
+        return [
+            None if version is None else rows.get(self.score_key(position, version))
+            for position, version in enumerate(versions)
+        ]

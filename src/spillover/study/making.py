@@ -1,0 +1,136 @@
+"""The unit of work that makes a shard of changed images: an attack's, or a control's."""
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from spillover.attacks.loop import Attacker
+from spillover.attacks.recipe import Recipe
+from spillover.attacks.threats import Threat
+from spillover.data.imageset import ImageSet
+from spillover.errors import InputError, blaming_the_model
+from spillover.models.classifier import to_images
+from spillover.progress import Advance
+from spillover.randomness import Draws
+from spillover.storage import digest, write_atomically
+from spillover.study.bench import Bench
+from spillover.study.distances import distances
+from spillover.study.manifest import SetRecord
+from spillover.study.models import StudyModel
+
+Pixels = NDArray[np.uint8]
+Changed = Iterator[tuple[Pixels, dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class SavedImages:
+    """PNG files of a run, with the hashes that they were saved with."""
+
+    files: Sequence[Path]
+    digests: Sequence[str]
+
+    def read(self) -> Pixels:
+        contents = [file.read_bytes() for file in self.files]
+        for file, content, expected in zip(self.files, contents, self.digests, strict=True):
+            if digest(content) != expected:
+                raise InputError(f"{file} changed during the run. Run the same command again.")
+        return np.stack([np.asarray(Image.open(io.BytesIO(content))) for content in contents])
+
+
+@dataclass(frozen=True)
+class MakeUnit:
+    """Saves each changed image, then the rows that say so."""
+
+    culprit: str
+    weight: float
+    bench: Bench
+    record: SetRecord
+    images: ImageSet
+    row_keys: list[str]
+    inputs: list[Any]
+    """What else each image's result depends on, such as its label."""
+    maker: "Crafting | Noise | Shuffling"
+
+    def run(self, advance: Advance) -> None:
+        clean = self.images.read()
+        rows = {}
+        for position, (pixels, facts) in enumerate(self.maker.change(clean, self)):
+            png = io.BytesIO()
+            # Perturbed photos hardly compress, so the fastest level costs little space.
+            Image.fromarray(pixels).save(png, "PNG", compress_level=1)
+            file = self.bench.folder.image(self.record, self.images.ids[position])
+            write_atomically(file, png.getvalue())
+            rows[self.row_keys[position]] = {
+                "png": digest(png.getvalue()),
+                "input": self.inputs[position],
+                **distances(clean[position], pixels),
+                **facts,
+            }
+            advance(1 / len(clean))
+        self.bench.ledger.add(self.record.key, rows)
+
+
+@dataclass(frozen=True)
+class Crafting:
+    model: StudyModel
+    recipe: Recipe
+    threat: Threat
+    targeted: bool
+    pool: ImageSet | None
+
+    def change(self, clean: Pixels, unit: MakeUnit) -> Changed:
+        bench = unit.bench
+        pool = bench.pool(self.pool, self.model) if self.pool else None
+        draws = Draws.for_images(unit.record.seed, unit.images.ids, bench.device)
+        labels = torch.tensor(unit.inputs, device=bench.device)
+        with blaming_the_model():
+            surrogate = bench.surrogate(self.model)
+            attacker = Attacker(
+                surrogate, self.recipe, self.threat, targeted=self.targeted, pool=pool
+            )
+            for chunk in attacker.craft(torch.from_numpy(clean).permute(0, 3, 1, 2), labels, draws):
+                facts = {"passes": chunk.passes, "acceleration": attacker.acceleration}
+                for pixels, dead in zip(
+                    _as_pixels(chunk.images), chunk.dead_gradients, strict=True
+                ):
+                    yield pixels, facts | {"dead_gradient": bool(dead)}
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Random signs that use the whole budget."""
+
+    threat: Threat
+
+    def change(self, clean: Pixels, unit: MakeUnit) -> Changed:
+        images = to_images(clean)
+        draws = Draws.for_images(unit.record.seed, unit.images.ids).fork("noise")
+        values = draws.uniform(*images.shape[1:], low=-1)
+        # Under L2, sizes that differ a little decide at random which values are rounded up.
+        change = self.threat.steepest(values.sign() + values / 100) * self.threat.eps
+        for pixels in _as_pixels(self.threat.quantise(images + change, images)):
+            yield pixels, {}
+
+
+@dataclass(frozen=True)
+class Shuffling:
+    """An attack's perturbations, each moved to another image."""
+
+    donors: ImageSet
+    attacked: SavedImages
+
+    def change(self, clean: Pixels, unit: MakeUnit) -> Changed:
+        perturbations = self.attacked.read().astype(np.int16) - self.donors.read()
+        for pixels in np.clip(clean + perturbations, 0, 255).astype(np.uint8):
+            yield pixels, {}
+
+
+def _as_pixels(images: torch.Tensor) -> Pixels:
+    return images.permute(0, 2, 3, 1).contiguous().numpy()

@@ -1,0 +1,113 @@
+"""Who may write to a run folder: one process at a time, and only the study that it holds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Self
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from spillover.errors import InputError
+from spillover.storage import PARTIAL_SUFFIX, atomic, remove_partial_files
+from spillover.study.folder import RunFolder
+from spillover.study.images import Images
+from spillover.study.manifest import Manifest
+
+_LOCK = ".lock"
+_ELSEWHERE = "Choose another --out"
+
+
+@contextmanager
+def locked(folder: RunFolder) -> Iterator[None]:
+    """Hold the folder, which must be new, empty or a run's. An unused new one is removed again."""
+    path = folder.path
+    if path.exists() and not folder.manifest_file.exists():
+        if not path.is_dir() or any(_is_content(file.name) for file in path.iterdir()):
+            raise InputError(f"{path} already exists and is not a run folder. {_ELSEWHERE}.")
+    elif path.exists():
+        folder.read_manifest()
+    new = not path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another process is running in {path}. Wait for it, or choose another --out."
+        ) from None
+    with lock:
+        try:
+            remove_partial_files(path)
+            yield
+        finally:
+            if new and [file.name for file in path.iterdir()] == [_LOCK]:
+                with suppress(OSError):
+                    (path / _LOCK).unlink()
+                    path.rmdir()
+
+
+def _is_content(name: str) -> bool:
+    return name not in (_LOCK, ".DS_Store") and not name.endswith(PARTIAL_SUFFIX)
+
+
+def write_image_list(folder: RunFolder, images: Images) -> None:
+    with atomic(folder.images_file) as partial:
+        _image_list(images).to_parquet(partial, index=False)
+
+
+def _image_list(images: Images) -> pd.DataFrame:
+    targets = images.set.target_labels
+    return pd.DataFrame(
+        {
+            "id": images.set.ids,
+            "digest": images.digests,
+            "label": images.set.labels,
+            "target_label": -1 if targets is None else targets,
+        }
+    )
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """What earlier commands left in the folder."""
+
+    folder: RunFolder
+    manifest: Manifest
+    images: pd.DataFrame
+
+    @classmethod
+    def find(cls, folder: RunFolder) -> Self | None:
+        """None if the folder holds nothing worth protecting, as after a stop for bad input."""
+        if not (folder.predictions_file.exists() or (folder.path / "images").exists()):
+            return None
+        return cls(folder, folder.read_manifest(), folder.read_images())
+
+    def check_extended_by(self, manifest: Manifest, images: Images) -> None:
+        """Refuse a study that would replace the folder's results and not add to them."""
+        path, before = self.folder.path, self.manifest
+        shared = len(self._shared(images))
+        if shared == len(images) < len(self.images) and manifest.study["limit"] == len(images):
+            raise InputError(
+                f"{path} holds results for {len(self.images)} images, and this run has "
+                f"{len(images)}. {_ELSEWHERE}, or raise --limit."
+            )
+        if 2 * shared < len(self.images):
+            raise InputError(
+                f"{path} holds a study of other data ({before.data.source}). {_ELSEWHERE}."
+            )
+        for setting in ("size", "norm", "targeted", "protocol"):
+            if (old := getattr(before, setting)) != (new := getattr(manifest, setting)):
+                raise InputError(
+                    f"{path} holds a study with {setting} {old}, and this one has {new}. "
+                    f"{_ELSEWHERE}, or give the same --{setting}."
+                )
+
+    def has_same_labels(self, images: Images) -> bool:
+        shared, names = self._shared(images), images.set.classes.names
+        return (not names or list(names) == self.manifest.classes) and all(
+            shared[f"{column}_x"].equals(shared[f"{column}_y"])
+            for column in ("label", "target_label")
+        )
+
+    def _shared(self, images: Images) -> pd.DataFrame:
+        return self.images.merge(_image_list(images), on=["id", "digest"])

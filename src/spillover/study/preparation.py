@@ -1,0 +1,133 @@
+"""Everything that can be checked before long work begins."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from torch import Tensor
+
+from spillover.attacks.catalogue import parse_attack
+from spillover.attacks.feature_transformation import FeatureTransformation
+from spillover.attacks.recipe import Recipe
+from spillover.budgets import eps_in_8_bits, parse_eps, spell_eps
+from spillover.data.imageset import ImageSet
+from spillover.defences.base import Defence
+from spillover.defences.catalogue import parse_defence
+from spillover.errors import InputError, ModelError
+from spillover.models.classifier import to_images
+from spillover.models.devices import choose_device
+from spillover.models.loading import NamedNetwork
+from spillover.models.network import Network, Size
+from spillover.models.stored import ModelFolder
+from spillover.progress import Progress
+from spillover.study.images import Images, choose_size, open_images, select, with_target_labels
+from spillover.study.models import Inspector, StudyModel, Untrained
+from spillover.study.settings import Study
+from spillover.study.sources import Live, Source, parse_source
+
+_POOL_SIZE = 64
+
+
+@dataclass
+class Setup:
+    """A study with its names resolved and its images chosen."""
+
+    study: Study
+    recipes: dict[str, Recipe]
+    defences: dict[str, Defence]
+    sources: dict[str, Source]
+    """The study's models, and the networks that its defences need."""
+    data: ImageSet
+    images: Images
+    train: Images | None
+    fitted_on: Collection[str]
+    overlap: int
+    sample: Tensor
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def size(self) -> Size:
+        return self.sample.shape[2], self.sample.shape[3]
+
+    def inspect(self, name: str, source: Source) -> StudyModel | Untrained:
+        tapping = [Recipe((FeatureTransformation(site=site, m=2),)) for site in self.study.sweeps]
+        attacks = (
+            [*self.recipes.values(), *tapping] if name in self.study.named_surrogates else None
+        )
+        can_train = self.train is not None and name in self.study.models
+        return Inspector(self.data.classes, self.sample, can_train).inspect(name, source, attacks)
+
+    def inspect_all(self, failures: dict[str, str]) -> dict[str, StudyModel | Untrained]:
+        """A target that raises is recorded and left out; any other fault stops the study."""
+        models = {}
+        for name, source in self.sources.items():
+            try:
+                models[name] = self.inspect(name, source)
+            except ModelError as error:
+                if name in self.study.named_surrogates or name not in self.study.named_targets:
+                    raise InputError(
+                        f"{name} fails on a {self.size[0]}×{self.size[1]} image ({error}). It "
+                        "should take N×3×H×W floats in [0, 1]; --size sets H and W."
+                    ) from error
+                failures[name] = str(error)
+        return models
+
+    def pool(self, frozen_ids: list[str]) -> Images:
+        """The partner images: the same ones whatever the limit, and as frozen by an earlier run."""
+        rows = {image_id: row for row, image_id in enumerate(self.data.ids)}
+        if kept := [rows[image_id] for image_id in frozen_ids if image_id in rows]:
+            return Images.of(self.data.take(np.array(kept))).resized(self.size)
+        return select(self.data, _POOL_SIZE, self.fitted_on)[0].resized(self.size)
+
+
+def set_up(study: Study, progress: Progress) -> Setup:
+    choose_device(study.device)
+    recipes = {name: parse_attack(spec, study.norm) for name, spec in study.named_attacks.items()}
+    defences = {name: parse_defence(name) for name in study.all_defences}
+    helpers = {name: name for defence in defences.values() for name in defence.models}
+    sources = {name: parse_source(spec) for name, spec in (study.models | helpers).items()}
+    model_size = input_size(next(iter(sources.values())))
+
+    data, train = open_images(study.data, "test", study.label_base), None
+    if study.train is not None:
+        training_set = open_images(study.train, "train", study.label_base)
+        data = data.with_classes(training_set.classes)
+        progress.say(f"Checking {len(training_set):,} training images...")
+        train = Images.of(training_set)
+    data = with_target_labels(data) if study.targeted else replace(data, target_labels=None)
+
+    fitted_on = set(train.digests if train else ())
+    fitted_on.update(*(s.trained_on() for s in sources.values() if isinstance(s, ModelFolder)))
+    if study.protocol == "hog-paper":
+        fitted_on.clear()
+    images, overlap = select(data, study.limit, fitted_on, one_per_class=study.one_per_class)
+    if "shuffled" in study.controls and len(images) < 2:
+        raise InputError(
+            "The shuffled control moves perturbations between images. Give two or more."
+        )
+
+    size = choose_size(study.size, images.own_sizes, model_size)
+    images, train = images.resized(size), train and train.resized(size)
+    sample = to_images(images.set.take([0]).read()).contiguous()
+    notes = _notes_on_budgets(study)
+    return Setup(
+        study, recipes, defences, sources, data, images, train, fitted_on, overlap, sample, notes
+    )
+
+
+def input_size(source: Source) -> Size | None:
+    """The size that a model resizes its input to, if it has one."""
+    if isinstance(source, ModelFolder):
+        return source.card().input_size
+    if isinstance(source, NamedNetwork):
+        return source.load().input_size
+    model = source.model if isinstance(source, Live) else None
+    return model.input_size if isinstance(model, Network) else None
+
+
+def _notes_on_budgets(study: Study) -> list[str]:
+    return [
+        f"ε = {eps} was rounded down to {spell_eps(used, study.norm)}, since images have 8 bits."
+        for eps in study.eps
+        if parse_eps(eps, study.norm) - (used := eps_in_8_bits(eps, study.norm)) > 0.05 / 255
+    ]

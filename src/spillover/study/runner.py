@@ -1,0 +1,237 @@
+"""Running a study: check it, do the work that is missing, and write the run folder."""
+
+import uuid
+from contextlib import suppress
+from functools import partial
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import numpy as np
+
+from spillover import __version__
+from spillover.attacks.recipe import Recipe
+from spillover.errors import InputError, ModelError, blaming_the_model
+from spillover.fingerprint import fingerprint
+from spillover.models.devices import choose_device, own_modes
+from spillover.models.loading import NamedNetwork
+from spillover.progress import Progress
+from spillover.randomness import private_global_state
+from spillover.storage import atomic
+from spillover.study import assembly
+from spillover.study.bench import Bench, release_models
+from spillover.study.chance import check_above_chance
+from spillover.study.executors import Executor, in_process, on_dask
+from spillover.study.fitting import FitUnit
+from spillover.study.folder import RunFolder
+from spillover.study.holdings import Holdings
+from spillover.study.manifest import NO_DEFENCE, Manifest, SweepRecord
+from spillover.study.models import StudyModel, Untrained
+from spillover.study.ownership import Earlier, write_image_list
+from spillover.study.plan import Plan, Work
+from spillover.study.preparation import Setup, set_up
+from spillover.study.settings import Study
+from spillover.study.sweeping import SweepUnit, plan_sweep, sweep_table
+
+_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "scikit-learn", "pillow")
+
+
+def run_study(study: Study, folder: RunFolder, command: str, progress: Progress) -> None:
+    """Run in a folder that the caller has locked. Models that failed are named in the manifest."""
+    with own_modes(choose_device(study.device)), private_global_state():
+        run = _Run(set_up(study, progress), folder, command, progress)
+        executor = (
+            on_dask(study.device, study.workers, study.scheduler, run.bench.folder.path)
+            if study.workers or study.scheduler
+            else in_process(study.device)
+        )
+        try:
+            with executor as execute:
+                run.work(execute)
+        finally:
+            release_models()
+        run.save()
+
+
+class _Run:
+    def __init__(self, setup: Setup, folder: RunFolder, command: str, progress: Progress) -> None:
+        self.setup, self.study, self.progress = setup, setup.study, progress
+        self.bench = Bench(
+            run=uuid.uuid4().hex,
+            folder=RunFolder(Path(folder.path).absolute()),
+            classes=setup.data.classes,
+            sample=setup.sample,
+            device_name=self.study.device,
+            precision=self.study.precision,
+            chunk=self.study.chunk,
+        )
+        self.holdings = Holdings(self.bench.ledger, setup.images)
+        self.manifest = _first_manifest(setup, command)
+        self.earlier = Earlier.find(folder)
+        if self.earlier:
+            self.earlier.check_extended_by(self.manifest, setup.images)
+            self.manifest.pool = self.earlier.manifest.pool
+            self.manifest.calibrations = dict(self.earlier.manifest.calibrations)
+        progress.say(f"Checking {len(setup.sources)} models...")
+        self.inspected = setup.inspect_all(self.manifest.failures)
+        for name, cause in self.manifest.failures.items():
+            progress.say(f"{name} failed, and is left out: {cause}")
+        self.pool = None
+        if any(recipe.needs_pool for recipe in setup.recipes.values()):
+            self.pool = setup.pool(self.manifest.pool)
+            self.manifest.pool = self.pool.set.ids
+
+    def work(self, execute: Executor) -> None:
+        self.execute = execute
+        self._record_start()
+        models = self._fit_models()
+        self.manifest.models = [m.record for name, m in models.items() if name in self.study.models]
+        self.manifest.classes = self._class_names(models)
+        plan = Plan(self.setup, self.bench, models, self.pool)
+        scored = [model.name for model in self.manifest.models]
+        for name in scored:
+            self._do(f"Scoring clean images on {name}", plan.scoring(name, clean=True))
+            self._check_accuracy(plan, models[name])
+
+        surrogates = [models[name] for name in self.study.named_surrogates if name in models]
+        if self.setup.recipes:
+            plan.add_noise()
+        for model in surrogates:
+            for attack, recipe in self.setup.recipes.items():
+                plan.add_attack(model.name, attack, self._calibrated(attack, recipe, model))
+        self._record_start()
+        self._do("Crafting", plan.making("attack"))
+        self._do("Making the controls", plan.making("noise", "shuffled"))
+        for name in scored:
+            self._do(f"Scoring on {name}", plan.scoring(name, clean=False))
+        self._sweep(plan, surrogates)
+        self.manifest.sets = assembly.complete_sets(plan.sets, self.holdings)
+
+    def _do(self, label: str, work: Work) -> None:
+        if work.weight:
+            with self.progress.bar(label, work.weight) as advance:
+                self.execute(work, advance, self.manifest.failures)
+
+    def _record_start(self) -> None:
+        """Claim the folder and freeze what later runs must agree on, leaving its results whole."""
+        frozen = {"pool": self.manifest.pool, "calibrations": self.manifest.calibrations}
+        manifest = (
+            self.earlier.manifest.model_copy(update=frozen) if self.earlier else self.manifest
+        )
+        self.bench.folder.write_manifest(manifest)
+        if not self.earlier:
+            write_image_list(self.bench.folder, self.setup.images)
+
+    def _fit_models(self) -> dict[str, StudyModel]:
+        units, work = {}, Work()
+        for name, model in self.inspected.items():
+            if isinstance(model, Untrained):
+                assert self.setup.train is not None
+                unit = FitUnit(
+                    name, model, self.setup.train, self.study.device, self.study.precision
+                )
+                units[name] = unit
+                if isinstance(model.source, NamedNetwork) and model.source.pretrained:
+                    self.progress.say(f"{name} is fine-tuned on the training images' classes.")
+                if not unit.folder.complete:
+                    work.add(unit.weight, partial(units.__getitem__, name))
+        self._do("Training", work)
+
+        models = {}
+        for name, model in self.inspected.items():
+            if name not in self.manifest.failures:
+                ready = self.setup.inspect(name, units[name].folder) if name in units else model
+                assert isinstance(ready, StudyModel)
+                models[name] = ready
+        return models
+
+    def _class_names(self, models: dict[str, StudyModel]) -> list[str]:
+        """Numbered classes borrow the names of the model that knows most of them."""
+        own = self.setup.data.classes
+        known = [own] if own.names else [own, *(model.classes for model in models.values())]
+        best = max(known, key=lambda classes: (classes.count, bool(classes.names)))
+        names = [best.name(index) for index in range(best.count)]
+        earlier = self.earlier.manifest.classes if self.earlier and not own.names else []
+        return max(names, earlier, key=len)
+
+    def _check_accuracy(self, plan: Plan, model: StudyModel) -> None:
+        if self.study.allow_chance or model.name in self.manifest.failures:
+            return
+        clean = plan.sets[0]
+        (cell,) = (c for c in clean.cells if (c.defence, c.target) == (NO_DEFENCE, model.name))
+        predictions = np.array(self.holdings.predictions(cell, self.holdings.versions(clean)))
+        labels = self.setup.images.set.labels
+        check_above_chance(model.name, labels, predictions, model.classes.count)
+
+    def _calibrated(self, attack: str, recipe: Recipe, model: StudyModel) -> Recipe:
+        if self.pool is None or not recipe.needs_pool:
+            return recipe
+        key = fingerprint(recipe.parts, model.record.fingerprint, self.pool.digests)
+        if key not in self.manifest.calibrations:
+            try:
+                with blaming_the_model():
+                    surrogate = self.bench.surrogate(model)
+                    found = recipe.calibrate(surrogate, self.bench.pool(self.pool.set, model))
+            except ModelError as error:
+                raise InputError(
+                    f"Calibrating an attack on {model.name} failed: {error}."
+                ) from error
+            self.manifest.calibrations[key] = found
+        calibration = self.manifest.calibrations[key]
+        for part, settings in calibration.items():
+            chosen = ", ".join(f"{name}={value}" for name, value in settings.items())
+            self.manifest.notes.append(f"For {attack} on {model.name}, {part} chose {chosen}.")
+        return recipe.calibrated(calibration)
+
+    def _sweep(self, plan: Plan, surrogates: list[StudyModel]) -> None:
+        def unit(record: SweepRecord, model: StudyModel, rows: np.ndarray) -> SweepUnit:
+            keys = [self.holdings.keys[row] for row in rows]
+            images = self.setup.images.set.take(rows)
+            return SweepUnit(model.name, len(rows), self.bench, record, model, images, keys)
+
+        work, records = Work(), []
+        for model in surrogates:
+            for site in dict.fromkeys(self.study.sweeps):
+                record = plan_sweep(self.bench, model, site, self.study.seeds[0])
+                records.append(record)
+                for rows in plan.shards(
+                    [row is not None for row in self.holdings.rows(record.key)]
+                ):
+                    work.add(len(rows), partial(unit, record, model, rows))
+        self._do("Sweeping feature transformations", work)
+        self.manifest.sweeps = records
+
+    def save(self) -> None:
+        folder, manifest, images = self.bench.folder, self.manifest, self.setup.images
+        if self.earlier and self.earlier.has_same_labels(images):
+            assembly.keep_earlier(manifest, self.earlier.manifest, self.holdings)
+        assembly.write_tables(folder, manifest, images, self.holdings)
+        manifest.sweeps = [s for s in manifest.sweeps if None not in self.holdings.rows(s.key)]
+        if manifest.sweeps:
+            with atomic(folder.sweep_file) as partial_file:
+                sweep_table(manifest.sweeps, images.set, self.holdings).to_parquet(partial_file)
+        manifest.gallery = assembly.write_gallery(folder, images)
+        folder.write_manifest(manifest)
+        write_image_list(folder, images)
+
+
+def _first_manifest(setup: Setup, command: str) -> Manifest:
+    study, libraries = setup.study, {"spillover": __version__}
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            libraries[library] = version(library)
+    return Manifest(
+        study=study.resolved(),
+        commands=[command],
+        size=setup.size,
+        norm=study.norm,
+        targeted=study.targeted,
+        protocol=study.protocol,
+        classes=[],
+        data=setup.images.record(),
+        train=setup.train.record() if setup.train else None,
+        overlap=setup.overlap,
+        published=[study.published] if study.published else [],
+        notes=setup.notes,
+        device=str(choose_device(study.device)),
+        libraries=libraries,
+    )

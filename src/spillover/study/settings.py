@@ -1,0 +1,200 @@
+"""`Study`: data × surrogates × attacks × budgets × seeds × defences × targets."""
+
+import os
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from spillover.budgets import Norm, eps_in_8_bits, spell_eps
+from spillover.errors import InputError, unknown
+from spillover.specs import Count, Seed, Side, explain
+from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, Published
+
+
+def _listed(value: Any) -> Any:
+    """One value stands for a list of one."""
+    return value if isinstance(value, list | tuple | range | dict) else [value]
+
+
+Many = BeforeValidator(_listed)
+Named = Annotated[dict[str, Any] | list[Any], Many]
+_OPTIONS = {
+    "surrogates": "surrogate",
+    "targets": "target",
+    "attacks": "attack",
+    "defences": "defence",
+    "controls": "control",
+    "seeds": "seed",
+    "sweeps": "sweep",
+}
+
+
+class Study(BaseModel):
+    """What to measure. The fields are the options of `spillover run`, plural where they repeat.
+
+    Models and attacks are specs or Python objects, in a list, or in a dict that names them. Data
+    is a path, an `ImageSet`, or `(images, labels)`.
+
+        >>> study = Study(data="photos", surrogates=["resnet18.a1_in1k"], targets={"mine": model})
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    data: Any = None
+    train: Any = None
+    surrogates: Named = []
+    targets: Named = []
+    attacks: Named = ["mi-fgsm"]
+    eps: Annotated[list[float | str], Many] = []
+    defences: Annotated[list[str], Many] = []
+    controls: Annotated[list[Literal["clean", "noise", "shuffled"]], Many] = []
+    seeds: Annotated[list[Seed], Many] = [0]
+    size: Side | None = None
+    limit: Count | None = None
+    norm: Norm = "linf"
+    targeted: bool = False
+    precision: Literal["auto", "float32"] = "auto"
+    device: str | None = None
+    workers: Count | None = None
+    scheduler: str | None = None
+    chunk: Count | None = None
+    shard: Count | None = None
+    label_base: Literal[0, 1] | None = None
+    allow_chance: bool = False
+    protocol: Literal["held-out", "hog-paper"] = "held-out"
+    one_per_class: bool = False
+    select: Literal["all", "all-correct"] = "all"
+    sweeps: Annotated[list[str], Many] = []
+    published: Published | None = None
+
+    def __init__(self, **fields: Any) -> None:
+        for name in fields.keys() - type(self).model_fields.keys():
+            raise unknown("study setting", name, type(self).model_fields)
+        try:
+            super().__init__(**fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if not first["loc"]:
+                raise first["ctx"]["error"] from None
+            raise InputError(
+                f"{first['input']!r} is not valid for {first['loc'][0]}: {explain(error)}."
+            ) from None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.data is None:
+            raise InputError("The study has no images. Name a file or a folder with --data.")
+        if not self.named_surrogates:
+            raise InputError("Name a model to craft on, as in --surrogate resnet18.a1_in1k.")
+        if not self.seeds or not (self.named_attacks or self.sweeps):
+            raise InputError("The study needs at least one attack and one seed.")
+        if self.workers and self.scheduler:
+            raise InputError("--workers starts a cluster and --scheduler joins one. Choose one.")
+        if self.norm == "l2" and not self.eps:
+            raise InputError("An L2 study has no default budget. Give one, as in --eps 3.")
+        for name in self.named_attacks:
+            if name in (CLEAN, NOISE) or name.startswith("shuffled"):
+                raise InputError(f"{name!r} is a control, not an attack. See --control.")
+        _ = self.budgets, self.models
+        return self
+
+    @property
+    def named_surrogates(self) -> dict[str, Any]:
+        return _by_name(self.surrogates)
+
+    @property
+    def named_targets(self) -> dict[str, Any]:
+        return _by_name(self.targets)
+
+    @property
+    def named_attacks(self) -> dict[str, Any]:
+        return _by_name(self.attacks)
+
+    @property
+    def models(self) -> dict[str, Any]:
+        """Every model once, surrogates first."""
+        return _by_name([*self.named_surrogates.items(), *self.named_targets.items()])
+
+    @property
+    def budgets(self) -> list[float]:
+        """Each ε as it is used."""
+        return list(dict.fromkeys(eps_in_8_bits(eps, self.norm) for eps in self.eps or ["16/255"]))
+
+    @property
+    def all_defences(self) -> list[str]:
+        """The targets are always scored undefended too."""
+        others = [name for name in self.defences if name.strip().lower() != NO_DEFENCE]
+        return list(dict.fromkeys([NO_DEFENCE, *others]))
+
+    def resolved(self) -> dict[str, Any]:
+        """The settings as plain values. Python objects appear by name."""
+        named = {
+            "surrogates": self.named_surrogates,
+            "targets": self.named_targets,
+            "attacks": self.named_attacks,
+        }
+        plain = self.model_dump(mode="json", exclude={"data", "train", "published", *named})
+        return {
+            "data": _spelled(self.data),
+            "train": _spelled(self.train),
+            **{field: list(values) for field, values in named.items()},
+            **plain,
+            "eps": self.budgets,
+            "defences": self.all_defences,
+        }
+
+    def command(self, out: Path) -> str:
+        """What repeats the study: a shell command or, if it holds Python objects, a call."""
+        specs = {
+            "surrogates": list(self.named_surrogates.values()),
+            "targets": list(self.named_targets.values()),
+            "attacks": list(self.named_attacks.values()),
+        }
+        given = {
+            field: value
+            for field, value in self.resolved().items()
+            if getattr(self, field) is not None
+            and (field in ("data", "train", *specs) or field in self.model_fields_set)
+        }
+        given["eps"] = [spell_eps(eps, self.norm) for eps in self.budgets]
+        inputs = [self.data, self.train or "", *(spec for some in specs.values() for spec in some)]
+        if not all(isinstance(value, str | os.PathLike) for value in inputs):
+            fields = ", ".join(f"{field}={value!r}" for field, value in given.items())
+            return f"sp.run(sp.Study({fields}), out={str(out)!r})  # with your objects for names"
+        words = ["spillover", "run"]
+        for field, value in (given | specs).items():
+            option = "--" + _OPTIONS.get(field, field).replace("_", "-")
+            for item in _listed(value):
+                words += [option] * item if isinstance(item, bool) else [option, str(item)]
+        return shlex.join([*words, "--out", str(out)])
+
+
+def _by_name(given: Mapping[str, Any] | list[Any]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for item in given.items() if isinstance(given, Mapping) else given:
+        name, value = item if isinstance(item, tuple) else (_name_of(item), item)
+        value = os.fspath(value) if isinstance(value, os.PathLike) else value
+        earlier = named.setdefault(name, value)
+        if earlier is not value and not (isinstance(value, str) and earlier == value):
+            raise InputError(
+                f"Two different objects are both called {name!r}. Name them with a dict, as in "
+                "targets={'first': a, 'second': b}."
+            )
+        if not name.strip():
+            raise InputError("A model or an attack has an empty name. Remove it or name it.")
+    return named
+
+
+def _name_of(value: Any) -> str:
+    if isinstance(value, str | os.PathLike):
+        return str(value)
+    return str(getattr(value, "__name__", type(value).__name__))
+
+
+def _spelled(data: Any) -> str | None:
+    if data is None or isinstance(data, str | os.PathLike):
+        return data and str(data)
+    return str(getattr(data, "source", "arrays"))

@@ -1,0 +1,48 @@
+"""Training one model outside a study, into a folder of the user's."""
+
+from pathlib import Path
+from typing import Any
+
+from spillover.errors import InputError
+from spillover.models.classifier import to_images
+from spillover.models.devices import Precision, choose_device
+from spillover.models.loading import NamedNetwork
+from spillover.models.stored import ModelFolder
+from spillover.progress import Progress
+from spillover.study.fitting import FitUnit
+from spillover.study.images import Images, choose_size, open_images
+from spillover.study.models import Inspector
+from spillover.study.preparation import input_size
+from spillover.study.sources import NamedPipeline, parse_source
+
+
+def train_model(
+    model: str,
+    data: Any,
+    out: Path,
+    progress: Progress,
+    *,
+    size: int | None = None,
+    label_base: int | None = None,
+    device: str | None = None,
+    precision: Precision = "auto",
+) -> ModelFolder:
+    """Train in the cache, where an interrupted run resumes, then copy the result to `out`."""
+    source = parse_source(model)
+    if not isinstance(source, NamedNetwork | NamedPipeline):
+        raise InputError(f"{model} cannot be trained here. Name a hub's network or a hog-* target.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out} already exists. Choose another --out, or delete it first.")
+    choose_device(device)
+    model_size = input_size(source)
+    images = Images.of(open_images(data, "train", label_base))
+    images = images.resized(choose_size(size, images.own_sizes, model_size))
+    sample = to_images(images.set.take([0]).read())
+    untrained = Inspector(images.set.classes, sample, can_train=True).untrained(model, source)
+    unit = FitUnit(model, untrained, images, device, precision)
+    out.mkdir(parents=True, exist_ok=True)
+    with progress.bar(f"Training {model}", 1) as advance:
+        unit.run(advance)
+    result = ModelFolder(out)
+    result.write(unit.folder.card(), unit.folder.arrays(), images.digests)
+    return result
