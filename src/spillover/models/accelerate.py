@@ -39,7 +39,7 @@ class FastNetwork:
 
     def __str__(self) -> str:
         precision = str(self._network.mean.dtype).removeprefix("torch.")
-        return ", ".join(self.rewrites if self._network.bfloat16 else [precision, *self.rewrites])
+        return ", ".join(self.rewrites if self._network.autocasts else [precision, *self.rewrites])
 
     @contextmanager
     def borrowed(self) -> Iterator[Network]:
@@ -116,7 +116,7 @@ def _use_channels_last(network: Network) -> None:
 
 def _use_bfloat16(network: Network, head: str | None) -> None:
     """Autocast picks each operation's type; weights are cast here once, not at every call."""
-    network.bfloat16 = True
+    network.autocasts = True
     for path, module in network.backbone.named_modules():
         if path == head and type(module) is nn.Linear:
             module.__class__ = _Float32Linear

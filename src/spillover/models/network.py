@@ -38,7 +38,7 @@ class Network(nn.Module):
         self.input_size = input_size
         self.classes = classes
         self.layout = torch.contiguous_format
-        self.bfloat16 = False
+        self.autocasts = False
         self.gives_probabilities = False
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
@@ -47,8 +47,9 @@ class Network(nn.Module):
         """Logits of N×3×H×W images, seen at `size` in place of the usual input size if given."""
         inputs = (resize(images, size or self.input_size) - self.mean) / self.std
         inputs = inputs.contiguous(memory_format=self.layout)
-        if self.bfloat16:
-            with torch.autocast(images.device.type, torch.bfloat16):
+        if self.autocasts:
+            # The cache of cast weights outlives a nested block, and would hide training's updates.
+            with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
                 output = self.backbone(inputs)
         else:
             output = self.backbone(inputs)

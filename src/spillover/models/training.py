@@ -56,7 +56,7 @@ def train_network(
         network = trainable_network(model, data.classes.count, data.size)
         schedule = _schedule(network, model, data)
         network.to(device)
-        network.bfloat16 = precision == "auto" and fast_at_bfloat16(device)
+        network.autocasts = precision == "auto" and fast_at_bfloat16(device)
         _Training(network, model, data, schedule).run(checkpoint, advance)
     assert network.input_size is not None
     backbone: Any = network.backbone

@@ -60,6 +60,12 @@ class ModelRecord(BaseModel):
     input_size: tuple[int, int]
     training: str | None = None
     """How the study trained or fitted it, in words."""
+    architecture: str | None = None
+    """What the study trained or fitted, such as `hog-knn`."""
+    settings: dict[str, Any] = {}
+    """A HOG pipeline's settings."""
+    search: list[dict[str, Any]] = []
+    """A grid search's candidates: `settings`, and the cross-validated `accuracy` and `spread`."""
 
 
 class CellRecord(BaseModel):
@@ -84,6 +90,10 @@ class SetRecord(BaseModel):
     folder: str | None = None
     """Where its PNG files are, relative to the run folder. Clean images are not copied."""
     gradient_passes: int = 0
+    queries: int = 0
+    """The most scores that a query attack may ask for, for each image."""
+    through: str | None = None
+    """The defence that the attack knew of, and went through."""
     recipe: str | None = None
     """The attack's parts with every setting."""
     recipe_fingerprint: str | None = None
@@ -101,6 +111,15 @@ class SweepRecord(BaseModel):
     key: str
 
 
+class AuditRecord(BaseModel):
+    """What `spillover audit` adds to a study."""
+
+    target: str
+    untested: list[str] = []
+    """Attacks and conditions that were left out, each as a sentence with the reason."""
+    fail_above: float | None = None
+
+
 class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     study: dict[str, Any]
@@ -115,6 +134,8 @@ class Manifest(BaseModel):
     classes: list[str]
     data: DataRecord
     train: DataRecord | None = None
+    labelled_by: str | None = None
+    """The model whose clean predictions stand in for labels, if the data has none."""
     overlap: int = 0
     """Images left out because a model was fitted on them."""
     models: list[ModelRecord] = []
@@ -127,6 +148,7 @@ class Manifest(BaseModel):
     gallery: list[str] = []
     """The ids of the images whose originals are kept for the report."""
     published: list[Published] = []
+    audit: AuditRecord | None = None
     notes: list[str] = []
     failures: dict[str, str] = {}
     """The cause, by name, for each model that failed."""
