@@ -5,12 +5,15 @@ strided stem, that form is also several times faster than oneDNN's own backward 
 wastes its vector width on three channels.
 """
 
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from spillover.models import winograd
 from spillover.models.network import Network
 
 Pair = tuple[int, int]
@@ -28,33 +31,50 @@ def pack_convolutions(network: Network) -> None:
             and module.weight.dtype in (torch.float32, torch.bfloat16)
         ):
             module.__class__ = _PackedConv2d
-            vars(module)["kernels"] = {}
+            vars(module)["kernels"] = _Kernels()
+
+
+class _Kernels(dict[str, "_Kernel"]):
+    """Shared by all copies of a layer."""
+
+    def __deepcopy__(self, _memo: Any) -> Self:
+        return self
 
 
 class _Kernel:
-    """Weights in the layout that oneDNN prefers for inputs like `example`."""
+    """One convolution, with its weights in each form that its inputs have called for."""
 
-    def __init__(
-        self, weight: Tensor, bias: Tensor | None, padding: Any, stride: Any, example: Tensor
-    ) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, padding: Any, stride: Any) -> None:
+        self._weight, self._bias, self._padding, self._stride = weight, bias, padding, stride
         self._geometry = list(padding), list(stride), [1, 1], 1
-        self._bias = bias
-        self._weight = torch.ops.mkldnn._reorder_convolution_weight(
-            weight.contiguous(memory_format=torch.channels_last), *self._geometry, example.shape
-        )
-
-    def __deepcopy__(self, _memo: Any) -> "_Kernel":
-        return self
+        self._by_call: dict[Any, Tensor] = {}
+        self._by_layout: dict[bytes, Tensor] = {}
 
     def __call__(self, inputs: Tensor) -> Any:
+        if self._stride == (1, 1) and winograd.pays(self._weight, *inputs.shape[2:]):
+            return self._winograd(inputs)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
         return torch.ops.mkldnn._convolution_pointwise(
-            inputs, self._weight, self._bias, *self._geometry, "none", [], ""
+            inputs, self._packed(inputs.shape), self._bias, *self._geometry, "none", [], ""
         )
+
+    @cached_property
+    def _winograd(self) -> winograd.WinogradKernel:
+        return winograd.WinogradKernel(self._weight, self._bias, self._padding)
+
+    def _packed(self, shape: torch.Size) -> Tensor:
+        """oneDNN's layout depends on shape and threads, and it slowly redoes a wrong one."""
+        call = shape, torch.get_num_threads()
+        if call not in self._by_call:
+            plain = self._weight.contiguous(memory_format=torch.channels_last)
+            packed = torch.ops.mkldnn._reorder_convolution_weight(plain, *self._geometry, shape)
+            layout = torch.ops.mkldnn._get_mkldnn_serialized_md(packed).numpy().tobytes()
+            self._by_call[call] = self._by_layout.setdefault(layout, packed)
+        return self._by_call[call]
 
 
 class _PackedConv2d(nn.Conv2d):
-    kernels: dict[str, _Kernel]
+    kernels: _Kernels
     padding: Pair
 
     def forward(self, input: Tensor) -> Any:
@@ -62,9 +82,7 @@ class _PackedConv2d(nn.Conv2d):
 
     def convolve(self, inputs: Tensor) -> Any:
         if "forward" not in self.kernels:
-            self.kernels["forward"] = _Kernel(
-                self.weight, self.bias, self.padding, self.stride, inputs
-            )
+            self.kernels["forward"] = _Kernel(self.weight, self.bias, self.padding, self.stride)
         return self.kernels["forward"](inputs)
 
     def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Any:
@@ -72,17 +90,25 @@ class _PackedConv2d(nn.Conv2d):
         if self.stride == (1, 1) and min(margins) >= 0:
             if "backward" not in self.kernels:
                 mirrored = self.weight.transpose(0, 1).flip(2, 3)
-                self.kernels["backward"] = _Kernel(mirrored, None, margins, (1, 1), gradient)
+                self.kernels["backward"] = _Kernel(mirrored, None, margins, (1, 1))
             return self.kernels["backward"](gradient)
         if self.in_channels <= _STEM_CHANNELS and self.stride[0] == self.stride[1]:
             return self._stem_gradient(gradient, shape)
-        # Only the input's shape and layout are read.
-        like = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last)
-        geometry = self.stride, self.padding, (1, 1), False, (0, 0), 1
-        wanted = True, False, False
-        return torch.ops.aten.convolution_backward(
-            gradient, like, self.weight, None, *geometry, wanted
-        )[0]
+        return self._strided_gradient(gradient, shape)
+
+    def _strided_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
+        """A 1×1 convolution gives each tap's share, which is added where that tap read."""
+        if "backward" not in self.kernels:
+            taps = self.weight.permute(2, 3, 1, 0).flatten(0, 2)[:, :, None, None]
+            self.kernels["backward"] = _Kernel(taps, None, (0, 0), (1, 1))
+        shares = self.kernels["backward"](gradient).split(self.in_channels, 1)
+        (top, left), (down, across) = self.padding, self.stride
+        count, channels, height, width = shape
+        padded = gradient.new_zeros(count, height + 2 * top, width + 2 * left, channels)
+        padded = padded.permute(0, 3, 1, 2)
+        for (y, x), share in zip(np.ndindex(self.kernel_size), shares, strict=True):
+            padded[:, :, y::down, x::across][:, :, : share.shape[2], : share.shape[3]].add_(share)
+        return padded[:, :, top : top + height, left : left + width]
 
     def _stem_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
         """One dense convolution gives the stride² interleaved grids of input pixels as channels."""
@@ -92,7 +118,7 @@ class _PackedConv2d(nn.Conv2d):
             padded = F.pad(self.weight, (0, -width % stride, 0, -height % stride))
             grids = F.pixel_unshuffle(padded, stride).transpose(0, 1).flip(2, 3)
             margins = [side - 1 for side in grids.shape[2:]]
-            self.kernels["backward"] = _Kernel(grids, None, margins, (1, 1), gradient)
+            self.kernels["backward"] = _Kernel(grids, None, margins, (1, 1))
         full = F.pixel_shuffle(self.kernels["backward"](gradient), stride)
         top, left = self.padding
         bottom, right = shape[2] + top - full.shape[2], shape[3] + left - full.shape[3]

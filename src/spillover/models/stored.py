@@ -31,6 +31,8 @@ class ModelCard(BaseModel):
     std: tuple[float, ...] = (1.0,)
     classes: Classes
     training: str
+    search: list[dict[str, Any]] = []
+    """A grid search's candidates, with their cross-validated accuracies."""
 
 
 @dataclass(frozen=True)

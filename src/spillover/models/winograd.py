@@ -1,0 +1,143 @@
+"""3×3 convolutions in a quarter of the multiplications, for float32 on a CPU.
+
+Each 4×4 tile of the output is Aᵀ[(G w Gᵀ) ⊙ (Bᵀ d B)]A, for the 6×6 patch d under it. Summed over
+channels, the 36 products are 36 matrix products.
+
+Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numba import njit, uintp
+from torch import Tensor
+
+_TILE, _PATCH = 4, 6
+_FEWEST_CHANNELS = 32
+_CHANNELS_PER_TILE = 64
+# Few enough to stay in the cache, and enough to repay reading the weights.
+_TILES_AT_ONCE = 96
+
+
+def _transforms() -> list[Any]:
+    """Aᵀ, G and Bᵀ, from evaluating polynomials at five points and at infinity."""
+    points = np.array([0, 1, -1, 0.5, -2])
+
+    def evaluation(terms: int) -> Any:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    interpolation = np.linalg.inv(evaluation(_PATCH))
+    matrices = evaluation(_TILE).T, evaluation(3), interpolation.T
+    return [np.ascontiguousarray(matrix, np.float32) for matrix in matrices]
+
+
+_AT, _G, _BT = _transforms()
+_compiled = njit(cache=True, nogil=True, fastmath={"contract"})
+
+
+def pays(weight: Tensor, height: int, width: int) -> bool:
+    """Whether maps this large repay the transforms, the partial tiles and the larger weights."""
+    tiles = _tiles(height) * _tiles(width)
+    return (
+        weight.dtype == torch.float32
+        and weight.shape[2:] == (3, 3)
+        and min(weight.shape[:2]) >= _FEWEST_CHANNELS
+        and max(weight.shape[:2]) <= tiles * _CHANNELS_PER_TILE
+        and 2 * tiles * _PATCH**2 <= 9 * height * width
+    )
+
+
+class WinogradKernel:
+    """A stride-1 convolution, with channels-last output."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, padding: Sequence[int]) -> None:
+        outputs, inputs = weight.shape[:2]
+        taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
+        self._weight = (torch.from_numpy(np.kron(_G, _G)) @ taps).view(-1, inputs, outputs)
+        self._bias = (torch.zeros(outputs) if bias is None else bias.detach()).numpy()
+        self._top, self._left = padding
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        count, channels, height, width = inputs.shape
+        height, width = height + 2 * self._top - 2, width + 2 * self._left - 2
+        shape = count, len(self._bias), height, width
+        output = torch.empty(shape, memory_format=torch.channels_last)
+        source = inputs.detach().permute(0, 2, 3, 1).contiguous().numpy()
+        result = output.permute(0, 2, 3, 1).numpy()
+        # A band is one row of tiles, and bands are numbered through the whole batch.
+        per_image, columns = _tiles(height), _tiles(width)
+        blocks = max(count * per_image * columns // _TILES_AT_ONCE, 1)
+        at_once = -(-count * per_image // blocks)
+        for first in range(0, count * per_image, at_once):
+            bands = min(at_once, count * per_image - first)
+            patches = torch.empty(bands, columns, _PATCH**2, channels)
+            _to_patches(source, self._top, self._left, first, per_image, patches.numpy())
+            products = torch.bmm(patches.flatten(0, 1).transpose(0, 1), self._weight)
+            _from_products(products.numpy(), self._bias, first, per_image, result)
+        return output
+
+
+def _tiles(side: int) -> int:
+    return -(-side // _TILE)
+
+
+@_compiled
+def _blend(out: Any, to: int, values: Any, at: int, stride: int, mix: Any, length: int) -> None:
+    """One run of `out` becomes a weighted sum of six runs of `values`, `stride` apart."""
+    # Unsigned indices need no check for negatives, which would keep the loop from vectorising.
+    start, first, gap = uintp(to), uintp(at), uintp(stride)
+    weights = mix[0], mix[1], mix[2], mix[3], mix[4], mix[5]
+    for offset in range(uintp(length)):
+        total = np.float32(0)
+        for run in range(_PATCH):
+            total += weights[run] * values[first + uintp(run) * gap + offset]
+        out[start + offset] = total
+
+
+@_compiled
+def _to_patches(pixels: Any, top: int, left: int, first: int, per_image: int, patches: Any) -> None:
+    """Bᵀ d B for each patch: down a whole band, then across each of its patches."""
+    _, height, width, channels = pixels.shape
+    bands, columns, _, _ = patches.shape
+    line = (columns * _TILE + 2) * channels
+    padded, blended = np.zeros(_PATCH * line, np.float32), np.empty(line, np.float32)
+    source, out = pixels.reshape(-1), patches.reshape(-1)
+    for band in range(bands):
+        image, own_band = divmod(first + band, per_image)
+        for i in range(_PATCH):
+            y = own_band * _TILE + i - top
+            to, at = i * line + left * channels, (image * height + y) * width * channels
+            for offset in range(uintp(width * channels)):
+                padded[uintp(to) + offset] = source[uintp(at) + offset] if 0 <= y < height else 0
+        for i in range(_PATCH):
+            _blend(blended, 0, padded, 0, line, _BT[i], line)
+            for column in range(columns):
+                to = ((band * columns + column) * _PATCH + i) * _PATCH * channels
+                at = column * _TILE * channels
+                for j in range(_PATCH):
+                    _blend(out, to + j * channels, blended, at, channels, _BT[j], channels)
+
+
+@_compiled
+def _from_products(products: Any, bias: Any, first: int, per_image: int, output: Any) -> None:
+    """Aᵀ m A for each tile, plus the bias."""
+    _, height, width, channels = output.shape
+    plane, line = products[0].size, -(-width // _TILE) * channels
+    # Every output takes the product at the point (1, 1) with a weight of 1.
+    ones = products[_PATCH + 1]
+    for tile in range(len(ones)):
+        for channel in range(channels):
+            ones[tile, channel] += bias[channel]
+    blended = np.empty(_PATCH * line, np.float32)
+    source, out = products.reshape(-1), output.reshape(-1)
+    for band in range(plane // line):
+        image, own_band = divmod(first + band, per_image)
+        for y in range(own_band * _TILE, min((own_band + 1) * _TILE, height)):
+            for j in range(_PATCH):
+                at = j * plane + band * line
+                _blend(blended, j * line, source, at, _PATCH * plane, _AT[y % _TILE], line)
+            for x in range(width):
+                to = ((image * height + y) * width + x) * channels
+                _blend(out, to, blended, x // _TILE * channels, line, _AT[x % _TILE], channels)
