@@ -10,7 +10,7 @@ def make(tmp_path):
         for number, name in enumerate(names, 1):
             path = tmp_path / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            Image.new("L", (4, 4), 10 * number).save(path, format="PNG")
+            Image.new("L", (4, 4), 10 * number % 256).save(path, format="PNG")
         return tmp_path
 
     return write

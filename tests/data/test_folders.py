@@ -61,7 +61,6 @@ def test_a_class_may_be_called_train(make):
     [
         ([], "no images"),
         (["cat/a.png", "b.png"], r"b\.png has no label"),
-        (["images/a.png"], r"a\.png has no label"),
     ],
 )
 def test_images_without_labels(make, names, message):

@@ -35,7 +35,7 @@ def test_objects_are_never_unpickled(tmp_path):
 
 def test_bad_archives(tmp_path):
     path = tmp_path / "x.npz"
-    np.savez(path, photos=PIXELS)
+    np.savez(path, photos=PIXELS, kinds=[0, 1])
     with pytest.raises(InputError, match="holds the arrays photos"):
         load_images(path)
     path.write_bytes(path.read_bytes()[:100])

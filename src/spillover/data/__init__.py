@@ -1,1 +1,1 @@
-"""Labelled images, read lazily from folders, label tables, parquet shards and arrays."""
+"""Images and labels, read lazily from folders, tables, shards, arrays and datasets."""

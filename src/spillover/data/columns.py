@@ -1,4 +1,4 @@
-"""What the columns of a label table, a parquet file or an npz archive may be called."""
+"""What the columns of a label table or a parquet file, and NumPy's arrays, may be called."""
 
 import re
 from collections.abc import Sequence
@@ -10,6 +10,9 @@ FILE = (
 )
 LABEL = ("truelabel", "label", "labels", "finelabel", "class", "classid", "classname", "category")
 TARGET = ("targetedlabel", "targetedlabels", "targetlabel", "targetlabels", "targetclass", "target")
+IMAGE_ARRAY = ("images", "image", "imgs", "img", "pixels", "pixelvalues", "x", "data", "arr0")
+LABEL_ARRAY = (*LABEL, "y", "arr1")
+CLASS_NAMES = ("classnames", "labelnames", "classes")
 
 
 def column_key(title: str) -> str:

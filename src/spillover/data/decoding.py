@@ -1,6 +1,9 @@
 """The one place where image files become 8-bit RGB pixels, and where pixels are resized."""
 
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 
@@ -14,14 +17,23 @@ MOST_PIXELS = 80_000_000
 
 # Pillow knows more formats, but hands some, such as PostScript, to a program that runs them.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+# Warning filters belong to the process, so threads take turns to change them.
+_FILTERS = threading.Lock()
 
 
 def decode(file: Path | bytes, name: str) -> NDArray[np.uint8]:
     """An image file, or its content, as upright H×W×3 pixels. Messages call it `name`."""
+    with opened(file, name) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return as_rgb(image)
+
+
+@contextmanager
+def opened(file: Path | bytes, name: str) -> Iterator[Image.Image]:
+    """An image that is not decoded yet. Whatever fails in the block is blamed on the file."""
     try:
         with _open(file) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return _rgb(image)
+            yield image
     except Image.DecompressionBombError:
         raise InputError(
             f"{name} has more than the limit of {MOST_PIXELS:,} pixels. Scale it down or remove it."
@@ -60,7 +72,10 @@ def fit(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.uint8]:
 
 def _open(file: Path | bytes) -> Image.Image:
     """Read only the header, which is enough to refuse an image that is too large."""
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+    with (
+        _FILTERS,
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+    ):
         image = Image.open(BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
     if image.width * image.height > MOST_PIXELS:
         image.close()
@@ -68,7 +83,7 @@ def _open(file: Path | bytes) -> Image.Image:
     return image
 
 
-def _rgb(image: Image.Image) -> NDArray[np.uint8]:
+def as_rgb(image: Image.Image) -> NDArray[np.uint8]:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion would clip deep grey at 255.
         white = 1 if image.mode == "F" else 65535

@@ -1,4 +1,4 @@
-"""A folder with one subfolder for each class."""
+"""A folder with one subfolder for each class, or of images with no labels."""
 
 from pathlib import Path
 
@@ -12,14 +12,21 @@ from spillover.data.stores import FileStore
 from spillover.errors import InputError
 
 
+def read_unlabelled_folder(root: Path) -> ImageSet:
+    """Every image under `root`, at any depth."""
+    paths = list(images_under(root))
+    ids = ids_of([path.relative_to(root).as_posix() for path in paths])
+    return ImageSet.unlabelled(str(root), ids, FileStore([str(path) for path in paths]))
+
+
 def read_class_folders(root: Path, label_base: int | None) -> ImageSet:
     found = {folder: list(images_under(folder)) for folder in entries(root) if folder.is_dir()}
     # An empty folder holds its class's place in the order; one of other files is not a class.
     images = {folder: paths for folder, paths in found.items() if paths or not entries(folder)}
     if not any(images.values()):
         raise InputError(
-            f"There are no images in {root}. Give a folder of class folders, of images beside a "
-            "label table, or of parquet shards."
+            f"There are no images in {root}. Give a folder of images, of class folders, of "
+            "parquet shards or of CIFAR batches."
         )
     if all(folder.name.isdecimal() for folder, paths in images.items() if paths):
         index_of = {

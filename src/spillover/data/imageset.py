@@ -1,4 +1,4 @@
-"""Labelled images whose pixels are read only when they are needed."""
+"""Images and their labels, whose pixels are read only when they are needed."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from spillover.data.classes import Classes, match_training_classes
 from spillover.data.decoding import fit
 from spillover.data.files import clashes
 from spillover.data.labels import read_labels
-from spillover.data.stores import ArrayStore, Store
+from spillover.data.stores import ArrayStore, Store, as_array
 from spillover.errors import InputError
 from spillover.storage import digest
 
@@ -22,12 +22,18 @@ class Scanned(NamedTuple):
     digest: str
     size: tuple[int, int]
 
+    @classmethod
+    def of(cls, pixels: NDArray[np.uint8]) -> "Scanned":
+        height, width, _ = pixels.shape
+        return cls(digest(f"{height}x{width}:".encode(), pixels), (height, width))
+
 
 @dataclass(frozen=True, eq=False)
 class ImageSet:
     """Images with ids and labels. Every method that selects or changes them returns a new set.
 
     `size` is the height and width that `read` yields. For files it is None until `resized`.
+    A set that is not `labelled` has no classes, and -1 for every label.
     """
 
     source: str
@@ -39,10 +45,14 @@ class ImageSet:
     size: tuple[int, int] | None = None
 
     @classmethod
+    def unlabelled(cls, source: str, ids: list[str], store: Store) -> "ImageSet":
+        return cls(source, ids, np.full(len(ids), -1, np.int64), None, Classes(0), store)
+
+    @classmethod
     def from_arrays(
         cls,
         pixels: ArrayLike,
-        labels: ArrayLike,
+        labels: ArrayLike | None = None,
         *,
         ids: Iterable[object] | None = None,
         class_names: Iterable[object] | None = None,
@@ -53,15 +63,22 @@ class ImageSet:
         """Images in memory: N×H×W×3, N×3×H×W or N×H×W, as uint8 or as floats in [0, 1]."""
         store = ArrayStore.of(pixels, source)
         count, height, width = store.pixels.shape[:3]
-        labelling = read_labels(
-            _column(labels, count, f"labels in {source}"),
-            None if target_labels is None else _column(target_labels, count, "target labels"),
-            where=lambda row: f"row {row} of {source}",
-            base=label_base,
-            names=None if class_names is None else [str(name) for name in class_names],
-        )
-        names = [f"{row:06d}" for row in range(count)] if ids is None else _checked(ids, count)
-        return cls(source, names, *labelling, store, (height, width))
+        names = row_ids(count) if ids is None else _checked(ids, count)
+        images = cls.unlabelled(source, names, store).resized((height, width))
+        if labels is None:
+            return images
+        return images.with_raw_labels(labels, target_labels, names=class_names, base=label_base)
+
+    @property
+    def labelled(self) -> bool:
+        return self.classes.count > 0
+
+    def require_labels(self, purpose: str) -> None:
+        if not self.labelled:
+            raise InputError(
+                f"The images in {self.source} have no labels, so they cannot be {purpose}. Put "
+                "them in a folder for each class, or give their labels in a table or an array."
+            )
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -96,8 +113,37 @@ class ImageSet:
         height, width = (size, size) if isinstance(size, int) else size
         return replace(self, size=(height, width))
 
+    def with_labels(self, labels: ArrayLike, classes: Classes) -> "ImageSet":
+        """The same images, labelled by these indices into `classes`, with no target labels."""
+        indices = np.array(_column(labels, len(self), f"labels for {self.source}"))
+        if not np.isin(indices, np.arange(classes.count)).all():
+            raise InputError(
+                f"The labels for {self.source} are not all indices of its {classes.count} "
+                f"classes. Give whole numbers from 0 to {classes.count - 1}."
+            )
+        return replace(self, labels=indices.astype(np.int64), target_labels=None, classes=classes)
+
+    def with_raw_labels(
+        self,
+        labels: ArrayLike,
+        targets: ArrayLike | None = None,
+        *,
+        names: Iterable[object] | None = None,
+        base: int | None = None,
+    ) -> "ImageSet":
+        """The same images, labelled by numbers that count from `base`, WordNet ids or names."""
+        labelling = read_labels(
+            _column(labels, len(self), f"labels in {self.source}"),
+            None if targets is None else _column(targets, len(self), "target labels"),
+            where=lambda row: f"row {row} of {self.source}",
+            base=base,
+            names=None if names is None else [str(name) for name in names],
+        )
+        return replace(self, **labelling._asdict())
+
     def with_classes(self, classes: Classes) -> "ImageSet":
         """The same images, labelled by their index in the training data's `classes`."""
+        self.require_labels("matched with the training data's classes")
         targets = self.target_labels
         used = np.union1d(self.labels, self.labels if targets is None else targets)
         new = np.zeros(self.classes.count, np.int64)
@@ -129,16 +175,18 @@ class ImageSet:
         waiting: dict[int, Scanned] = {}
         due = 0
         for position, pixels in self.store.decoded():
-            height, width, _ = pixels.shape
-            shape = f"{height}x{width}:".encode()
-            waiting[position] = Scanned(digest(shape, pixels), (height, width))
+            waiting[position] = Scanned.of(pixels)
             while due in waiting:
                 yield waiting.pop(due)
                 due += 1
 
 
+def row_ids(count: int) -> list[str]:
+    return [f"{row:06d}" for row in range(count)]
+
+
 def _column(values: ArrayLike, count: int, what: str) -> Sequence[object]:
-    array = np.asarray(values)
+    array = as_array(values)
     if array.shape not in ((count,), (count, 1)):
         raise InputError(
             f"The {what} have the shape {array.shape}, for {count} images. Give one class for each "

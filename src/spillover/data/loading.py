@@ -1,17 +1,23 @@
-"""Recognising what a path holds, and handing it to the reader of that format."""
+"""Recognising what a path or an object holds, and handing it to the reader of that format."""
 
 import os
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from spillover.data.files import entries, is_image
-from spillover.data.folders import read_class_folders
+from spillover.data.cifar import batches_of_split, is_batch, read_cifar
+from spillover.data.datasets import read_dataset
+from spillover.data.download import cifar10_folder
+from spillover.data.files import entries, images_under, is_image
+from spillover.data.folders import read_class_folders, read_unlabelled_folder
 from spillover.data.imageset import ImageSet
+from spillover.data.npy import holds_images, read_npy
 from spillover.data.npz import read_npz
 from spillover.data.parquet import read_parquet
 from spillover.data.rows import looks_like_a_label_table
-from spillover.data.tables import TABLE_SUFFIXES, read_table
+from spillover.data.tables import TABLE_SUFFIXES, read_table, refuse_unread_labels
 from spillover.errors import InputError
 
 Split = Literal["train", "test"]
@@ -22,23 +28,66 @@ _HELD_OUT = ("test", "testing", "val", "valid", "validation")
 _PREFERENCE = {"train": _TRAINING + _HELD_OUT, "test": _HELD_OUT + _TRAINING}
 
 
+def open_images(given: Any, *, split: Split = "test", label_base: int | None = None) -> ImageSet:
+    """The images in a path or name, an ImageSet, `(images, labels)`, an array or a dataset.
+
+    Training images must have labels. See `load_images` for the settings.
+    """
+    if isinstance(given, str | os.PathLike):
+        images = load_images(os.fspath(given), split=split, label_base=label_base)
+    elif isinstance(given, ImageSet):
+        images = given
+    elif isinstance(given, tuple | list) and len(given) == 2:
+        images = ImageSet.from_arrays(given[0], given[1], label_base=label_base)
+    elif hasattr(given, "__array__"):
+        images = ImageSet.from_arrays(given)
+    elif _is_dataset(given):
+        images = read_dataset(given, label_base)
+    else:
+        raise InputError(
+            "Data is a path, an ImageSet, (images, labels), an array, a tensor, or a dataset with "
+            f"numbered items (such as a loader's .dataset), not {type(given).__name__}."
+        )
+    if split == "train":
+        images.require_labels("trained on")
+    return images
+
+
 def load_images(
     path: str | Path, *, split: Split = "test", label_base: int | None = None
 ) -> ImageSet:
-    """The labelled images in a file or a folder. Image files are found now and decoded later.
+    """The images in a file, a folder or `cifar10`. Image files are found now and decoded later.
 
     `split` picks where the path holds both. `label_base` is the number of the first class; None
     stands for the layout's own convention, which is 1 for NIPS 2017 and 0 for all others.
     """
     if label_base not in (None, 0, 1):
         raise InputError(f"--label-base is the first class's number, 0 or 1, not {label_base}.")
+    with located(cifar10_folder() if is_data_name(path) else path) as location:
+        if location.is_dir():
+            return _read_folder(location, split, label_base)
+        images = _read_files([location], split, label_base)
+        if not images.labelled:
+            near = [file for file in entries(location.parent) if file != location]
+            refuse_unread_labels(
+                file for file in near if file.stem.lower() in ("labels", location.stem.lower())
+            )
+        return images
+
+
+def is_data_name(path: str | Path) -> bool:
+    """Whether `path` names data to download. A file or folder of that name comes first."""
+    return str(path).lower() in ("cifar10", "cifar-10") and not Path(path).exists()
+
+
+@contextmanager
+def located(path: str | Path) -> Iterator[Path]:
+    """The absolute form of a path that exists. A file that the block cannot read is named."""
     location = Path(os.path.normpath(Path(path).expanduser().absolute()))
     try:
         if not location.exists():
             raise InputError(f"{location} does not exist. Check the path of the data.")
-        if location.is_dir():
-            return _read_folder(location, split, label_base)
-        return _read_files([location], split, label_base)
+        yield location
     except OSError as error:
         raise InputError(
             f"{error.filename or location} cannot be read ({error.strerror or error}). Check its "
@@ -46,10 +95,17 @@ def load_images(
         ) from error
 
 
+def _is_dataset(given: Any) -> bool:
+    has_items = hasattr(given, "__len__") and hasattr(given, "__getitem__")
+    return has_items and not isinstance(given, Mapping | tuple | list | bytes)
+
+
 def _read_files(files: list[Path], split: Split, label_base: int | None) -> ImageSet:
     first, suffix = files[0], files[0].suffix.lower()
     if suffix == ".parquet":
         return read_parquet(files, label_base)
+    if is_batch(first):
+        return read_cifar(files, label_base)
     if len(files) > 1:
         raise InputError(
             f"{first.parent} holds both {first.name} and {files[1].name}. Give the path of the "
@@ -57,40 +113,55 @@ def _read_files(files: list[Path], split: Split, label_base: int | None) -> Imag
         )
     if suffix == ".npz":
         return read_npz(first, _PREFERENCE[split], label_base)
+    if suffix == ".npy":
+        return read_npy(first, label_base)
     if suffix in TABLE_SUFFIXES:
         return read_table(first, label_base)
     raise InputError(
-        f"{first} is not a kind of data that can be read. Give a folder of labelled images, a "
-        "label table (.csv, .tsv or .txt), a .parquet file or a .npz file."
+        f"{first} is not a kind of data that can be read. Give a folder of images, a label table "
+        "(.csv, .tsv or .txt), a .parquet, .npz or .npy file, or an unpacked CIFAR batch."
     )
 
 
 def _read_folder(folder: Path, split: Split, label_base: int | None) -> ImageSet:
+    images = _read_layout(folder, split, label_base)
+    # A single folder of images, which reads as one class, may also be what a table describes.
+    if not images.labelled or (images.classes.count == 1 and images.source == str(folder)):
+        refuse_unread_labels(file for file in entries(folder) if str(file) != images.source)
+    return images
+
+
+def _read_layout(folder: Path, split: Split, label_base: int | None) -> ImageSet:
     subfolders = [path for path in entries(folder) if path.is_dir()]
     files = [path for path in entries(folder) if not path.is_dir()]
-    texts = _ending_in(files, *TABLE_SUFFIXES)
     split_folder = _split_folder(subfolders, split)
 
-    tables = [text for text in texts if looks_like_a_label_table(text)]
-    for group in (_ending_in(files, ".parquet"), tables, _ending_in(files, ".npz")):
+    tables = [text for text in _ending_in(files, *TABLE_SUFFIXES) if looks_like_a_label_table(text)]
+    groups = [_ending_in(files, ".parquet"), tables]
+    # Beside image files, arrays are more likely features or a mean image than the data.
+    if not any(images_under(folder)):
+        if batches := batches_of_split(files, split):
+            return read_cifar(batches, label_base)
+        archives, arrays = _ending_in(files, ".npz"), _ending_in(files, ".npy")
+        groups.append(archives or [array for array in arrays if holds_images(array)])
+    for group in groups:
         of_split = _files_of_split(group, split)
         if of_split or (group and not split_folder):
             return _read_files(of_split or group, split, label_base)
     if split_folder:
         return _read_folder(split_folder, split, label_base)
 
-    loose = next(filter(is_image, files), None)
-    if loose or [path.name.lower() for path in subfolders] == ["images"]:
-        if suspects := _ending_in(texts, ".csv", ".tsv"):
-            # Its reader says what is wrong with it.
-            return read_table(suspects[0], label_base)
-        if loose:
-            raise InputError(
-                f"{loose} has no label. Put every image in a folder named after its class, or "
-                "add a UTF-8 table with the columns filename and label beside the images."
-            )
-        return _read_folder(subfolders[0], split, label_base)
-    if len(subfolders) == 1 and not any(map(is_image, entries(subfolders[0]))):
+    if loose := next(filter(is_image, files), None):
+        if not any(any(images_under(subfolder)) for subfolder in subfolders):
+            return read_unlabelled_folder(folder)
+        refuse_unread_labels(files)
+        raise InputError(
+            f"{loose} has no label. Put every image in a folder named after its class, or "
+            "add a UTF-8 table with the columns filename and label beside the images."
+        )
+    if len(subfolders) == 1 and (
+        subfolders[0].name.lower() == "images" or not any(map(is_image, entries(subfolders[0])))
+    ):
         # A wrapper, such as an unpacked archive's top folder or Hugging Face's data/.
         return _read_folder(subfolders[0], split, label_base)
     return read_class_folders(folder, label_base)

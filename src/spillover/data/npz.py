@@ -7,13 +7,9 @@ from zipfile import BadZipFile
 
 import numpy as np
 
-from spillover.data.columns import LABEL, TARGET, find_column
+from spillover.data.columns import CLASS_NAMES, IMAGE_ARRAY, LABEL_ARRAY, TARGET, find_column
 from spillover.data.imageset import ImageSet
 from spillover.errors import InputError, describe
-
-_IMAGES = ("images", "image", "imgs", "pixels", "x", "data", "arr0")
-_LABELS = (*LABEL, "y", "arr1")
-_CLASS_NAMES = ("classnames", "labelnames", "classes")
 
 
 def read_npz(path: Path, split_words: Sequence[str], label_base: int | None) -> ImageSet:
@@ -31,7 +27,7 @@ def read_npz(path: Path, split_words: Sequence[str], label_base: int | None) -> 
         ) from error
     return ImageSet.from_arrays(
         arrays["images"],
-        arrays["labels"],
+        arrays.get("labels"),
         class_names=arrays["names"].ravel().astype(str) if "names" in arrays else None,
         target_labels=arrays.get("targets"),
         source=str(path),
@@ -40,13 +36,15 @@ def read_npz(path: Path, split_words: Sequence[str], label_base: int | None) -> 
 
 
 def _keys(present: list[str], split_words: Sequence[str], path: Path) -> dict[str, str | None]:
+    if len(present) == 1:
+        return {"images": present[0]}
     for word in (*split_words, ""):
         images, labels, targets = (
             find_column(present, [key for name in names for key in (name + word, word + name)])
-            for names in (_IMAGES, _LABELS, TARGET)
+            for names in (IMAGE_ARRAY, LABEL_ARRAY, TARGET)
         )
         if images and labels:
-            class_names = find_column(present, _CLASS_NAMES)
+            class_names = find_column(present, CLASS_NAMES)
             return {"images": images, "labels": labels, "targets": targets, "names": class_names}
     raise InputError(
         f"{path} holds the arrays {', '.join(present) or '(none)'}. Save it with "

@@ -35,13 +35,16 @@ class FileStore:
 
 @dataclass(frozen=True, eq=False)
 class ArrayStore:
-    pixels: NDArray[np.uint8]
+    """`pixels` stay as they were given, perhaps on disk, and become bytes as they are read."""
+
+    pixels: NDArray[Any]
     rows: NDArray[np.int64]
 
     @classmethod
     def of(cls, images: ArrayLike, source: str) -> "ArrayStore":
         """Hold grey or colour images, channels first or last, of bytes or of floats in [0, 1]."""
-        pixels = _as_bytes(_channels_last(images, source), source)
+        pixels = _channels_last(images, source)
+        _check_range(pixels, source)
         return cls(pixels, np.arange(len(pixels)))
 
     def take(self, indices: NDArray[np.int64]) -> "ArrayStore":
@@ -50,16 +53,33 @@ class ArrayStore:
     def decoded(self) -> Decoded:
         shape = (*self.pixels.shape[1:3], 3)
         for position, row in enumerate(self.rows):
-            yield position, np.ascontiguousarray(np.broadcast_to(self.pixels[row], shape))
+            yield position, np.ascontiguousarray(np.broadcast_to(self._bytes(row), shape))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Subsets share one array, but each travels with its own rows only.
-        return ArrayStore, (self.pixels[self.rows], np.arange(len(self.rows)))
+        own = np.empty((len(self.rows), *self.pixels.shape[1:]), np.uint8)
+        for position, row in enumerate(self.rows):
+            own[position] = self._bytes(row)
+        return ArrayStore, (own, np.arange(len(own)))
+
+    def _bytes(self, row: int) -> NDArray[np.uint8]:
+        image: NDArray[Any] = self.pixels[row]
+        if image.dtype.kind == "f":
+            image = np.rint(image.astype(np.float64) * 255)
+        return image.astype(np.uint8, copy=False)
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """Like `numpy.asarray`, but also for tensors with gradients, in bfloat16 or on a GPU."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if "bfloat" in str(values.dtype) else values
+    return np.asarray(values)
 
 
 def _channels_last(images: ArrayLike, source: str) -> NDArray[Any]:
     try:
-        array = np.asarray(images)
+        array = as_array(images)
     except ValueError:
         raise InputError(f"The images in {source} differ in size. Resize them alike.") from None
     if array.size and array.ndim == 3:
@@ -76,22 +96,19 @@ def _channels_last(images: ArrayLike, source: str) -> NDArray[Any]:
     )
 
 
-def _as_bytes(array: NDArray[Any], source: str) -> NDArray[np.uint8]:
+def _check_range(array: NDArray[Any], source: str) -> None:
     if array.dtype == np.uint8:
-        return array
+        return
     fix = "Give uint8 pixels, or floats in [0, 1]."
     if array.dtype.kind not in "iuf":
         raise InputError(f"The images in {source} are of type {array.dtype}. {fix}")
     low, high = float(array.min()), float(array.max())
     if array.dtype.kind != "f":
         if 0 <= low <= high <= 255:
-            return array.astype(np.uint8)
+            return
     # Resampling leaves floats a hair outside [0, 1]; they still round to a valid level.
     elif -0.5 < 255 * low <= 255 * high < 255.5:
-        pixels = np.empty(array.shape, np.uint8)
-        for row, image in enumerate(array):
-            pixels[row] = np.rint(image.astype(np.float64) * 255)
-        return pixels
+        return
     elif low < 0:
         fix = "They look normalised: undo that (x * std + mean), as each model normalises itself."
     elif high > 1:

@@ -1,7 +1,9 @@
 """Images listed in a label table: `filename,label`, the NIPS 2017 layout, or a Caffe list."""
 
 import os
+import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from spillover.data.columns import column_key
@@ -16,6 +18,11 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 # The layout of the NIPS 2017 competition, whose labels count from 1.
 _NIPS_COLUMNS = {"imageid", "truelabel"}
+
+_MAY_HOLD_LABELS = re.compile(
+    r"label|annotation|truth|\.(csv|tsv|tab|txt|lst|xls[xmb]?|ods|numbers|jsonl?|xml|mat|npy|npz)$"
+)
+_PAPERWORK = re.compile(r"readme|licen[cs]e|copying|notice|credits|citation|requirements")
 
 
 def read_table(table: Path, label_base: int | None) -> ImageSet:
@@ -37,6 +44,25 @@ def read_table(table: Path, label_base: int | None) -> ImageSet:
     )
     ids = ids_of([Path(os.path.relpath(path, finder.root)).as_posix() for path in lines])
     return ImageSet(str(table), ids, *labelling, FileStore([str(path) for path in lines]))
+
+
+def refuse_unread_labels(files: Iterable[Path]) -> None:
+    """Stop if one of these files may hold the labels of images for which none were found."""
+    for file in files:
+        name = file.name.lower()
+        is_other = has_image_suffix(name) or _PAPERWORK.match(name) or file.is_dir()
+        if is_other or not _MAY_HOLD_LABELS.search(name):
+            continue
+        if file.suffix.lower() in TABLE_SUFFIXES:
+            try:
+                read_rows(file)
+            except InputError as error:
+                raise InputError(f"{error} If the images have no labels, move it away.") from None
+        raise InputError(
+            f"{file} may hold the images' labels, but it was not read. Give them as a UTF-8 table "
+            "with the columns filename and label (for an array of images, as labels.npy). If the "
+            "images have no labels, move it away."
+        )
 
 
 class _Finder:
