@@ -19,6 +19,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_digits
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
 from spillover import HOG, InputError
 from spillover.classical.neighbours import NearestNeighbours
@@ -207,3 +208,14 @@ assert "torch" not in sys.modules
 def test_thread_limits_are_honoured(monkeypatch, variable):
     monkeypatch.setenv(variable, "1")
     assert thread_count() == 1
+
+
+def test_a_pipeline_survives_skops(digits):
+    skops = pytest.importorskip("skops.io")
+    pixels, labels = (array[:100] for array in digits)
+    fitted = make_pipeline(HOG(9, 4, 2, "L1"), LinearSVC()).fit(pixels[:60], labels[:60])
+    saved = skops.dumps(fitted)
+    assert skops.get_untrusted_types(data=saved) == ["spillover.classical.hog.HOG"]
+    loaded = skops.loads(saved, trusted=[HOG])
+    assert loaded[0].get_params() == fitted[0].get_params()
+    np.testing.assert_array_equal(*(each.decision_function(pixels) for each in (loaded, fitted)))

@@ -4,7 +4,6 @@ import random
 import numpy as np
 import pytest
 from safetensors.numpy import load, save
-from sklearn.datasets import load_digits
 
 from spillover import InputError
 from spillover.classical import pipelines
@@ -13,14 +12,6 @@ from spillover.specs import configure
 
 each_pipeline = pytest.mark.parametrize("name", PIPELINES)
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture(scope="module")
-def digits():
-    """32×32 RGB digits and their labels."""
-    bundle = load_digits()
-    grey = np.kron(bundle.images * 15, np.ones((4, 4))).astype(np.uint8)
-    return np.repeat(grey[..., None], 3, axis=-1), bundle.target.astype(np.int64)
 
 
 def configured(name, **settings):

@@ -19,11 +19,11 @@ BLOCK_NORMS: tuple[BlockNorm, ...] = get_args(BlockNorm)
 Array = NDArray[Any]
 
 _L1, _L1_SQRT, _L2, _L2_HYS = range(len(BLOCK_NORMS))
-_EPSILON = 1e-5
-_HYS_CEILING = 0.2
+EPSILON = 1e-5
+HYS_CEILING = 0.2
 
 _LEVEL = 1 / 255
-_RED, _GREEN, _BLUE = _LUMINANCE = (0.2125, 0.7154, 0.0721)
+_RED, _GREEN, _BLUE = LUMINANCE = (0.2125, 0.7154, 0.0721)
 # The ways in which BLAS libraries add up those three products.
 _UNFUSED, _FUSED_FROM_RED, _FUSED_FROM_GREEN = _ROUNDINGS = range(3)
 
@@ -65,7 +65,7 @@ def _kernel_input(images: Array) -> Array:
     if images.dtype == np.uint8:
         images = images if images.ndim == 4 else images * _LEVEL
     elif images.ndim == 4:
-        images = images @ np.array(_LUMINANCE, images.dtype)
+        images = images @ np.array(LUMINANCE, images.dtype)
     view = images.view()
     view.flags.writeable = False  # Numba would compile once for each value of this flag.
     return view
@@ -203,17 +203,17 @@ def _normalise(histograms: Array, block: int, norm: int, out: Array) -> None:
                 if norm in (_L1, _L1_SQRT):
                     for k in range(len(values)):
                         total += values[k]
-                    scale = float32(1) / (total + float32(_EPSILON))
+                    scale = float32(1) / (total + float32(EPSILON))
                 else:
                     for k in range(len(values)):
                         total += values[k] * values[k]
-                    scale = float32(1) / np.sqrt(total + float32(_EPSILON**2))
+                    scale = float32(1) / np.sqrt(total + float32(EPSILON**2))
                 if norm == _L2_HYS:
                     total = float32(0)
                     for k in range(len(values)):
-                        values[k] = min(values[k] * scale, float32(_HYS_CEILING))
+                        values[k] = min(values[k] * scale, float32(HYS_CEILING))
                         total += values[k] * values[k]
-                    scale = float32(1) / np.sqrt(total + float32(_EPSILON**2))
+                    scale = float32(1) / np.sqrt(total + float32(EPSILON**2))
                 for k in range(len(values)):
                     values[k] = (
                         np.sqrt(values[k] * scale) if norm == _L1_SQRT else values[k] * scale

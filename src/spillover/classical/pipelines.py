@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,9 @@ from spillover.classical.tree import Tree
 from spillover.errors import InputError
 from spillover.specs import Count, Positive
 
+if TYPE_CHECKING:
+    from torch import nn
+
 Share = Annotated[Positive, Field(le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -30,6 +33,8 @@ _FEWER_FEATURES = "Lower --size (64 is usual for HOG), raise cell=, or set block
 @dataclass(frozen=True)
 class HogPipeline(ABC):
     """HOG features and a classifier on them. It holds settings only, so its `repr` names a fit."""
+
+    has_gradients: ClassVar[bool] = True
 
     orientations: Count = 6
     cell: Count = 8
@@ -61,14 +66,36 @@ class HogPipeline(ABC):
         """The label of each of N×H×W×3 images, from among those given to `fit`."""
         if not len(pixels):
             return np.empty(0, np.int64)
-        classifier = self.classifier().load_arrays(fitted)
-        features = self.hog().transform(pixels)
-        if features.shape[1] != classifier.n_features_in_:
+        classifier = self._loaded(fitted, (pixels.shape[1], pixels.shape[2]))
+        return classifier.predict(self.hog().transform(pixels)).astype(np.int64)
+
+    def differentiable(
+        self, fitted: Mapping[str, NDArray[Any]], size: tuple[int, int], class_count: int = 0
+    ) -> "nn.Module":
+        """A twin that attacks can take gradients of: N×3×H×W images in [0, 1] to logits.
+
+        `size` is that of the training images. A label's logit is in the column of that number;
+        `class_count` adds columns for labels above those given to `fit`.
+        """
+        from spillover.classical.twins import Twin  # Fitting and predicting need no torch.
+
+        if not self.has_gradients:
             raise InputError(
-                f"This HOG classifier was not fitted on images of {pixels.shape[1]}×"
-                f"{pixels.shape[2]} pixels. Give it images of its training size."
+                "A decision tree gives no gradients, so it cannot be a surrogate. Make it a "
+                "--target, and craft on hog-linear-svm with the same HOG settings."
             )
-        return classifier.predict(features).astype(np.int64)
+        classifier = self._loaded(fitted, size)
+        columns = max(class_count, int(classifier.classes_.max()) + 1)
+        return Twin(self.hog(), classifier, (size[0], size[1]), columns).eval()
+
+    def _loaded(self, fitted: Mapping[str, NDArray[Any]], size: tuple[int, int]) -> ArrayClassifier:
+        classifier = self.classifier().load_arrays(fitted)
+        if self.hog().feature_count(size) != classifier.n_features_in_:
+            raise InputError(
+                f"This HOG classifier was not fitted on images of {size[0]}×{size[1]} pixels. "
+                "Give it images of its training size."
+            )
+        return classifier
 
     def _features(self, batches: Iterable[NDArray[np.uint8]], count: int) -> Features:
         rows = []
@@ -100,6 +127,8 @@ class HogKnn(HogPipeline):
 @dataclass(frozen=True)
 class HogTree(HogPipeline):
     """HOG, then a decision tree."""
+
+    has_gradients: ClassVar[bool] = False
 
     depth: Count = Tree.depth
     seed: Seed = Tree.seed
