@@ -63,7 +63,9 @@ def main():
         images = torch.rand(arguments.count, 3, *model.input_size)
         labels = torch.zeros(arguments.count, dtype=torch.long)
     model.to(device)
-    batch = best_batch(model, images, labels, PEER_BATCHES["cpu" if device.type == "cpu" else "gpu"])
+    batch = best_batch(
+        model, images, labels, PEER_BATCHES["cpu" if device.type == "cpu" else "gpu"]
+    )
 
     ours = partial(sp.craft, model, images, labels, eps=EPS)
     runs = {

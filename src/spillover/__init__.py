@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spillover.api import run
+    from spillover.api import audit, run
     from spillover.attacks.crafting import craft
     from spillover.classical.hog import HOG
     from spillover.errors import InputError, ModelError
@@ -13,7 +13,17 @@ if TYPE_CHECKING:
     from spillover.study.settings import Study
 
 __version__ = "0.1.0"
-__all__ = ["HOG", "InputError", "ModelError", "Results", "Study", "craft", "load_model", "run"]
+__all__ = [
+    "HOG",
+    "InputError",
+    "ModelError",
+    "Results",
+    "Study",
+    "audit",
+    "craft",
+    "load_model",
+    "run",
+]
 
 # Imported on first use, so that `--help` and `report` never wait for torch.
 _HOMES = {
@@ -22,6 +32,7 @@ _HOMES = {
     "ModelError": "errors",
     "Results": "report.results",
     "Study": "study.settings",
+    "audit": "api",
     "craft": "attacks.crafting",
     "load_model": "models.loading",
     "run": "api",

@@ -1,11 +1,13 @@
-"""`run`: a study from start to report."""
+"""`run` and `audit`: a study from start to report."""
 
 from pathlib import Path
+from typing import Any
 
 from spillover.errors import ModelError
 from spillover.progress import Progress
 from spillover.report.export import save_run_outputs
 from spillover.report.results import Results
+from spillover.study.audit import audit_study
 from spillover.study.files import load_study
 from spillover.study.folder import RunFolder
 from spillover.study.ownership import locked
@@ -47,3 +49,15 @@ def run(
     if results.manifest.failures:
         raise RunFailed(results)
     return results
+
+
+def audit(
+    target: Any, data: Any, out: str | Path, *, quiet: bool = False, **options: Any
+) -> Results:
+    """Measure how exposed one classifier is, and what each mitigation gains, into the folder `out`.
+
+    `options` are those of `spillover audit`, plural where they repeat.
+
+        >>> results = audit(pipeline, "photos/test", "audit", train="photos/train")
+    """
+    return run(audit_study(target, data, **options), out, quiet=quiet)

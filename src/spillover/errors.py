@@ -34,6 +34,11 @@ def describe(error: BaseException) -> str:
     return text if isinstance(error, InputError | ModelError) else f"{type(error).__name__}: {text}"
 
 
+def printable(text: str) -> str:
+    """Text without the control characters that a terminal would act on."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 @contextmanager
 def blaming_the_model(*, sparing: type[Exception] = InputError) -> Iterator[None]:
     """Turn what a model's own code raises into a `ModelError`."""

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
+from time import monotonic
 
 from rich import progress
 from rich.console import Console
 from rich.text import Text
 
+from spillover.errors import printable
+
 Advance = Callable[[float], None]
+_SECONDS_BETWEEN_LINES = 30
 
 
 def unwatched(_done: float) -> None:
@@ -19,14 +24,11 @@ class Progress:
         self._console = Console(stderr=True, quiet=quiet)
 
     def say(self, text: str) -> None:
-        printable = "".join(letter if letter.isprintable() else " " for letter in text)
-        self._console.print(Text(printable), soft_wrap=True)
+        self._console.print(Text(printable(text)), soft_wrap=True)
 
     @contextmanager
     def bar(self, label: str, total: float) -> Iterator[Advance]:
-        """Show a bar with the time left. In a log, where bars cannot move, a line comes first."""
-        if not self._console.is_interactive:
-            self.say(f"{label}...")
+        """Show a bar with the time left. In a log, where bars cannot move, lines say the same."""
         with progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(bar_width=24),
@@ -36,6 +38,20 @@ class Progress:
             refresh_per_second=2,
             speed_estimate_period=600,
             redirect_stdout=False,
+            disable=not self._console.is_interactive,
         ) as bars:
-            task = bars.add_task(label, total=total)
-            yield lambda done: bars.advance(task, done)
+            task = bars.add_task(printable(label), total=total)
+            started = said = monotonic()
+
+            def advance(done: float) -> None:
+                nonlocal said
+                bars.advance(task, done)
+                share = bars.tasks[0].percentage / 100
+                if bars.disable and share and monotonic() > said + _SECONDS_BETWEEN_LINES:
+                    said = monotonic()
+                    left = timedelta(seconds=round((said - started) * (1 - share) / share))
+                    self.say(f"{label}: {share:.0%}, {left} left")
+
+            if bars.disable:
+                self.say(f"{label}...")
+            yield advance

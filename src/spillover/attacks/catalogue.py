@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
+from spillover.attacks.apgd import APGD
 from spillover.attacks.estimators import Nesterov
 from spillover.attacks.feature_transformation import FeatureTransformation
-from spillover.attacks.parts import Objective, Part
+from spillover.attacks.parts import Objective, Part, Query
 from spillover.attacks.recipe import Recipe, Schedule
+from spillover.attacks.square import Square
+from spillover.attacks.through import Through
 from spillover.attacks.updates import TIM, Momentum
 from spillover.attacks.views import DIM, SIM, Admix
 from spillover.budgets import Norm
@@ -28,23 +31,30 @@ ATTACKS: dict[str, Recipe | Part] = {
     "sim": SIM(),
     "admix": Admix(),
     "ft": FeatureTransformation(),
+    "apgd": Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True)),
+    "square": Square(),
+    "through": Through(),
 }
 _LOOP = "loop"
 
 
 def parse_attack(attack: Attack, norm: Norm = "linf") -> Recipe:
-    if not isinstance(attack, str):
-        return _join([_checked(attack, repr(attack))], repr(attack))
-    names, settings = split_settings(attack)
-    if "=" in names or any("+" in value.replace("e+", "") for value in settings.values()):
-        raise InputError(f"In {attack!r}, put all settings last, as in dim+ft:p=0.7,m=9.")
-    pieces = [piece for name in names.split("+") for piece in _pieces(name.strip())]
-    recipe = _configured(_join(pieces, attack), settings, attack)
+    recipe = _parse(attack) if isinstance(attack, str) else _join([_checked(attack)], repr(attack))
     if norm == "linf" and (step := recipe.schedule.step or 0) >= 1:
         raise InputError(
             f"In {attack!r}, the step covers the whole range. Write step={step:g}/255."
         )
+    if norm != "linf" and isinstance(recipe.query, Square):
+        raise InputError("The Square attack works within an L∞ budget only. Leave out --norm.")
     return recipe
+
+
+def _parse(spec: str) -> Recipe:
+    names, settings = split_settings(spec)
+    if "=" in names or any("+" in value.replace("e+", "") for value in settings.values()):
+        raise InputError(f"In {spec!r}, put all settings last, as in dim+ft:p=0.7,m=9.")
+    pieces = [piece for name in names.split("+") for piece in _pieces(name.strip())]
+    return _configured(_join(pieces, spec), settings, spec)
 
 
 def _pieces(name: str) -> list[Recipe | Part]:
@@ -59,7 +69,8 @@ def _pieces(name: str) -> list[Recipe | Part]:
     raise unknown("attack", name, choices, "Settings follow a colon, as in mi-fgsm:steps=16.")
 
 
-def _checked(value: Any, name: str) -> Recipe | Part:
+def _checked(value: Any, name: str = "") -> Recipe | Part:
+    name = name or repr(value)
     if isinstance(value, type) and issubclass(value, Part):
         try:
             value = value()
@@ -74,6 +85,10 @@ def _checked(value: Any, name: str) -> Recipe | Part:
 
 
 def _join(pieces: list[Recipe | Part], spec: str) -> Recipe:
+    if any(isinstance(piece, Query) for piece in pieces):
+        if len(pieces) > 1:
+            raise InputError(f"{spec!r} joins a query attack, which takes no gradient, to others.")
+        pieces = [Recipe((piece,)) for piece in pieces if isinstance(piece, Part)]
     recipes = [piece for piece in pieces if isinstance(piece, Recipe)]
     schedules = {recipe.schedule for recipe in recipes} - {Schedule()}
     if len(schedules) > 1:
@@ -94,6 +109,7 @@ def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recip
     """Hand each setting to the one part, or the loop, that has it."""
     owners: dict[str, Any] = {_LOOP: recipe.schedule} | {part.name: part for part in recipe.parts}
     offered = [(owner, name) for owner, value in owners.items() for name in setting_names(value)]
+    offered = [(owner, name) for owner, name in offered if not (recipe.query and owner == _LOOP)]
     given: dict[str, dict[str, str]] = {owner: {} for owner in owners}
     for key, value in settings.items():
         matches = [(owner, name) for owner, name in offered if key in (name, f"{owner}.{name}")]

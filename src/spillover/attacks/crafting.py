@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from spillover.attacks.catalogue import Attack, parse_attack
-from spillover.attacks.loop import Attacker
+from spillover.attacks.loop import Attacker, GradientAttacker, QueryAttacker, Task
 from spillover.attacks.parts import Pool
 from spillover.attacks.threats import THREATS
 from spillover.budgets import Norm, eps_in_8_bits, parse_eps
@@ -20,6 +20,7 @@ from spillover.errors import InputError, unknown
 from spillover.fingerprint import fingerprint
 from spillover.models.devices import Precision, choose_device, own_modes
 from spillover.models.surrogate import Surrogate
+from spillover.models.targets import NetworkClassifier
 from spillover.randomness import Draws, private_global_state
 from spillover.tensors import to_floats
 
@@ -85,14 +86,20 @@ def craft(
             raise InputError(f"There are {len(given)} images and {len(ids)} ids. Give one each.")
         if not len(given):
             return copy.deepcopy(images)
-        surrogate = _surrogate_for(model, to_floats(given[:1], where, dtype), precision, chunk)
+        sample = to_floats(given[:1], where, dtype)
+        surrogate = _surrogate_for(model, sample, precision, chunk)
         classes = _checked_labels(labels, len(given), surrogate)
         partners = None
         if recipe.needs_pool:
             default = given if targeted else (given, classes)
             partners = _checked_pool(default if pool is None else pool, given, surrogate)
         recipe = recipe.calibrated(recipe.calibrate(surrogate, partners))
-        attacker = Attacker(surrogate, recipe, threat, targeted=targeted, pool=partners)
+        task = Task(recipe, threat, targeted, partners)
+        attacker: Attacker = (
+            QueryAttacker(NetworkClassifier(surrogate.original, sample, chunk), task, dtype)
+            if recipe.query
+            else GradientAttacker(surrogate, task)
+        )
         names = range(len(given)) if ids is None else np.asarray(ids, dtype=object).tolist()
         chunks = list(attacker.craft(given, classes, Draws.for_images(seed, names, where)))
 

@@ -1,4 +1,7 @@
-"""The tap of "Enhancing the Transferability of Adversarial Examples with Feature Transformation"."""
+"""Feature transformation, as a tap.
+
+From "Enhancing the Transferability of Adversarial Examples with Feature Transformation".
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -7,9 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from spillover.attacks.objectives import margin
 from spillover.attacks.parts import Part, Rows, State, View
 from spillover.attacks.recipe import Recipe
 from spillover.errors import InputError
+from spillover.models.network import size_of
 from spillover.models.sites import editing
 from spillover.models.surrogate import Surrogate
 
@@ -25,23 +27,25 @@ class SurrogateGradient:
         self._views = [part for part in recipe.parts if isinstance(part, View)]
         self._taps = recipe.tap_sites(surrogate)
         self.fast = surrogate.fast([site for _, site in self._taps])
-        self._copies = recipe.copies
+        self._copies, self._size_for = recipe.copies, surrogate.size_for
 
     def __call__(self, images: Tensor, state: State) -> Tensor:
         count = len(images)
-        total = torch.zeros_like(images)
+        totals = torch.zeros_like(images), images.new_zeros(count), images.new_zeros(count)
         work = partial(self._chunk, images.detach(), state)
         # Rows run through the batch once for each copy, so every image's sum has the same order.
-        for chunk, gradient in self._chunker.map(work, count * self._copies):
+        for chunk, found in self._chunker.map(work, count * self._copies):
             for start in range(chunk.start - chunk.start % count, chunk.stop, count):
                 low, high = max(start, chunk.start), min(start + count, chunk.stop)
-                total[low - start : high - start] += gradient[
-                    low - chunk.start : high - chunk.start
-                ]
+                for total, rows in zip(totals, found, strict=True):
+                    total[low - start : high - start] += rows[
+                        low - chunk.start : high - chunk.start
+                    ]
         state.passes += self._copies
-        return total if self._copies == 1 else total.div_(self._copies)
+        gradient, state.loss, state.margin = (total.div_(self._copies) for total in totals)
+        return gradient
 
-    def _chunk(self, images: Tensor, state: State, chunk: slice) -> tuple[slice, Tensor]:
+    def _chunk(self, images: Tensor, state: State, chunk: slice) -> tuple[slice, list[Tensor]]:
         numbers = torch.arange(chunk.start, chunk.stop, device=images.device)
         image, copy = numbers % len(images), numbers // len(images)
         inputs = images[image].requires_grad_()
@@ -52,17 +56,18 @@ class SurrogateGradient:
             for tap, site in self._taps:
                 edit = partial(tap, rows=self._rows(tap, state, image, copy, site.path))
                 taps.enter_context(editing(network, site, edit))
-            logits = network(viewed)
+            logits = network(viewed, self._size_for(size_of(viewed)))
         variants = len(logits) // len(inputs)
         labels = state.labels[image].repeat_interleave(variants)
-        loss = self._recipe.objective(logits, labels, state.targeted).sum() / variants
+        loss = self._recipe.objective(logits, labels, state.targeted).view(-1, variants).mean(1)
         if not loss.requires_grad:
             raise InputError(
                 "The surrogate gives no gradient: its output is detached from its input. Remove "
                 "any no_grad, detach or NumPy step from it, or use it as a target instead."
             )
-        (gradient,) = torch.autograd.grad(loss, inputs, materialize_grads=True)
-        return chunk, gradient
+        (gradient,) = torch.autograd.grad(loss.sum(), inputs, materialize_grads=True)
+        margins = margin(logits.detach(), labels, state.targeted).view(-1, variants).mean(1)
+        return chunk, [gradient, loss.detach(), margins]
 
     def _rows(self, part: Part, state: State, image: Tensor, copy: Tensor, *labels: str) -> Rows:
         earlier = self._recipe.parts[: self._recipe.parts.index(part)]

@@ -1,5 +1,6 @@
 """The attack loop: estimate, update, project."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +12,23 @@ from spillover.attacks.gradient import SurrogateGradient
 from spillover.attacks.parts import Estimator, Gradient, Pool, State
 from spillover.attacks.recipe import Recipe
 from spillover.attacks.threats import Threat
+from spillover.models.chunks import Chunker
+from spillover.models.classifier import Classifier
 from spillover.models.surrogate import Surrogate
 from spillover.randomness import Draws
 from spillover.tensors import mean_size, to_floats
+
+_QUERIED_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to do to each image."""
+
+    recipe: Recipe
+    threat: Threat
+    targeted: bool = False
+    pool: Pool | None = None
 
 
 @dataclass(frozen=True)
@@ -24,64 +39,79 @@ class Crafted:
     passes: int
 
 
-class Attacker:
-    """A recipe, ready to run on one surrogate within one budget."""
+class Attacker(ABC):
+    """A task, ready to run on one model."""
 
-    def __init__(
-        self,
-        surrogate: Surrogate,
-        recipe: Recipe,
-        threat: Threat,
-        *,
-        targeted: bool = False,
-        pool: Pool | None = None,
-    ) -> None:
-        self._surrogate, self._recipe, self._threat = surrogate, recipe, threat
-        self._targeted, self._pool = targeted, pool
-        self._gradient = SurrogateGradient(surrogate, recipe)
-        self.acceleration = str(self._gradient.fast)
+    acceleration: str | None = None
+
+    def __init__(self, task: Task, chunker: Chunker, dtype: torch.dtype) -> None:
+        self._task, self._chunker, self._dtype = task, chunker, dtype
 
     def craft(self, images: Tensor, labels: Tensor, draws: Draws) -> Iterator[Crafted]:
-        """Attack uint8 or float images a chunk at a time, and yield them alike, in order."""
+        """Attack uint8 or float images a chunk at a time, on the labels' device, and in order."""
+        task, schedule = self._task, self._task.recipe.schedule
 
         def craft_chunk(rows: slice) -> Crafted:
-            clean = to_floats(images[rows], self._surrogate.device, self._surrogate.dtype)
-            step_size = self._recipe.schedule.step_size(self._threat.eps)
             state = State(
-                clean,
-                labels[rows],
-                self._targeted,
-                self._threat,
-                step_size,
-                draws[rows],
-                self._pool,
+                clean=to_floats(images[rows], labels.device, self._dtype),
+                labels=labels[rows],
+                targeted=task.targeted,
+                threat=task.threat,
+                steps=schedule.steps,
+                step_size=schedule.step_size(task.threat.eps),
+                draws=draws[rows],
+                pool=task.pool,
             )
-            adversarial, dead = self._iterate(state)
+            adversarial = self._attack(state)
             if not images.is_floating_point():
-                adversarial = self._threat.quantise(adversarial, clean)
-            return Crafted(adversarial.to(images.device, images.dtype), dead.cpu(), state.passes)
+                adversarial = task.threat.quantise(adversarial, state.clean)
+            dead = torch.as_tensor(state.dead).cpu().expand(len(adversarial))
+            return Crafted(adversarial.to(images.device, images.dtype), dead, state.passes)
 
-        return self._surrogate.chunker.map(craft_chunk, len(images))
+        return self._chunker.map(craft_chunk, len(images))
 
-    def _iterate(self, state: State) -> tuple[Tensor, Tensor]:
-        recipe, threat = self._recipe, self._threat
-        estimate: Gradient = partial(self._gradient, state=state)
-        for part in recipe.parts:
-            if isinstance(part, Estimator):
-                estimate = partial(part, estimate, state=state)
+    @abstractmethod
+    def _attack(self, state: State) -> Tensor: ...
 
-        images = state.clean
+
+class GradientAttacker(Attacker):
+    def __init__(self, surrogate: Surrogate, task: Task) -> None:
+        super().__init__(task, surrogate.chunker, surrogate.dtype)
+        self._gradient = SurrogateGradient(surrogate, task.recipe)
+        self.acceleration = str(self._gradient.fast)
+
+    def _attack(self, state: State) -> Tensor:
+        recipe, threat, images = self._task.recipe, state.threat, state.clean
         if recipe.schedule.random_start:
             change = threat.random_change(images, state.draws.fork("start"))
             images = threat.project(images + change, state.clean)
-        dead = torch.zeros_like(state.labels, dtype=torch.bool)
-        for state.step in range(recipe.schedule.steps):
-            direction = estimate(images)
-            size = mean_size(direction)
-            dead |= (size == 0) | ~size.isfinite()
-            direction = direction.nan_to_num(0, 0, 0)
-            for update in recipe.updates:
-                direction = update(direction, state)
-            images = images.add(threat.steepest(direction), alpha=state.step_size)
-            images = threat.project(images, state.clean)
-        return images, dead
+        if recipe.search:
+            return recipe.search(partial(self._direction, state=state), images, state)
+        for _ in state.counting_steps():
+            step = threat.steepest(self._direction(images, state))
+            images = threat.project(images.add(step, alpha=state.step_size), state.clean)
+        return images
+
+    def _direction(self, images: Tensor, state: State) -> Tensor:
+        estimate: Gradient = partial(self._gradient, state=state)
+        for part in self._task.recipe.parts:
+            if isinstance(part, Estimator):
+                estimate = partial(part, estimate, state=state)
+        direction = estimate(images)
+        size = mean_size(direction)
+        state.dead = (size == 0) | ~size.isfinite() | state.dead
+        direction = direction.nan_to_num(0, 0, 0)
+        for update in self._task.recipe.updates:
+            direction = update(direction, state)
+        return direction
+
+
+class QueryAttacker(Attacker):
+    def __init__(self, model: Classifier, task: Task, dtype: torch.dtype = torch.float32) -> None:
+        super().__init__(task, Chunker(_QUERIED_AT_ONCE), dtype)
+        self._model = model
+
+    def _attack(self, state: State) -> Tensor:
+        query = self._task.recipe.query
+        assert query is not None
+        return query(lambda images: self._model.logits(images.cpu()).to(images.device), state)

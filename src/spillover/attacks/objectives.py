@@ -11,6 +11,13 @@ from spillover.attacks.parts import Objective
 _FAINTEST_SLOPE = 1e-20
 
 
+def margin(logits: Tensor, labels: Tensor, targeted: bool) -> Tensor:
+    """How far each row is from fooling the model: negative once it does."""
+    own = labels[:, None]
+    lead = logits.gather(1, own)[:, 0] - logits.scatter(1, own, -torch.inf).amax(1)
+    return -lead if targeted else lead
+
+
 @dataclass(frozen=True)
 class CrossEntropy(Objective, name="ce"):
     """−log softmax(z)_y, or its negative for the class to reach.

@@ -4,7 +4,7 @@ A part is a frozen dataclass whose fields are its settings. It keeps no state of
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -14,8 +14,10 @@ from spillover.attacks.threats import Threat
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
 from spillover.randomness import Draws
+from spillover.specs import Count
 
 Gradient = Callable[[Tensor], Tensor]
+Scores = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class State:
     """The true classes or, in a targeted attack, the classes to reach."""
     targeted: bool
     threat: Threat
+    steps: int
     step_size: float
     draws: Draws
     pool: Pool | None = None
@@ -43,8 +46,19 @@ class State:
     """Gradient passes so far, for each image."""
     momentum: Tensor | float = 0.0
     """μm: what momentum carries into this step."""
+    loss: Tensor = field(init=False)
+    """Each image's loss at the last gradient, as a mean over its copies."""
+    margin: Tensor = field(init=False)
+    """Likewise its margin, which is negative where the surrogate is fooled."""
+    dead: Tensor | bool = False
+    """Marks the images whose gradient was zero or not finite at some step."""
     memory: dict[str, Any] = field(default_factory=dict)
     """For whatever a part keeps from one step to the next."""
+
+    def counting_steps(self) -> Iterator[int]:
+        for step in range(self.steps):
+            self.step = step
+            yield step
 
 
 @dataclass(frozen=True)
@@ -124,3 +138,20 @@ class Update(Part, ABC):
 
     @abstractmethod
     def __call__(self, direction: Tensor, state: State) -> Tensor: ...
+
+
+class Search(Part, ABC):
+    """Chooses its own steps along the directions, in place of the loop's fixed ones."""
+
+    @abstractmethod
+    def __call__(self, gradient: Gradient, images: Tensor, state: State) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Query(Part, ABC):
+    """A whole attack that asks for at most `queries` scores an image, and for no gradient."""
+
+    queries: Count = 1000
+
+    @abstractmethod
+    def __call__(self, scores: Scores, state: State) -> Tensor: ...

@@ -25,7 +25,7 @@ def predict_transformed(
 
     def answers(inputs: Tensor, edit: Callable[[Tensor], Tensor]) -> Tensor:
         with fast.borrowed() as network, editing(network, site, edit), torch.no_grad():
-            return network(inputs).argmax(1)
+            return torch.argmax(network(inputs), 1)
 
     def predict(rows: slice) -> tuple[Tensor, Tensor]:
         cached: list[Tensor] = []

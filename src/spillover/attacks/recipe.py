@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spillover.attacks.objectives import CrossEntropy
-from spillover.attacks.parts import Objective, Part, Pool, Tap, Update
+from spillover.attacks.parts import Objective, Part, Pool, Query, Search, Tap, Update
+from spillover.attacks.through import Through
 from spillover.attacks.updates import Momentum
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
@@ -32,6 +33,23 @@ class Recipe:
 
     parts: tuple[Part, ...] = ()
     schedule: Schedule = Schedule()
+
+    @property
+    def search(self) -> Search | None:
+        return next((part for part in self.parts if isinstance(part, Search)), None)
+
+    @property
+    def query(self) -> Query | None:
+        return next((part for part in self.parts if isinstance(part, Query)), None)
+
+    @property
+    def through(self) -> Through | None:
+        return next((part for part in self.parts if isinstance(part, Through)), None)
+
+    @property
+    def cost(self) -> float:
+        """Roughly the gradient passes for each image; a query counts as half of one."""
+        return self.query.queries / 2 if self.query else self.copies * self.schedule.steps
 
     @property
     def copies(self) -> int:

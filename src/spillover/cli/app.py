@@ -9,7 +9,7 @@ import typer
 
 from spillover import __version__
 from spillover.cli import options as opt
-from spillover.errors import InputError, ModelError
+from spillover.errors import InputError, ModelError, printable
 
 app = typer.Typer(
     add_completion=False,
@@ -19,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-BAD_INPUT, MODEL_FAILED, INTERRUPTED = 2, 3, 130
+TOO_EXPOSED, BAD_INPUT, MODEL_FAILED, INTERRUPTED = 1, 2, 3, 130
 _RESUME = "Finished work is kept: run the same command to go on."
 
 
@@ -71,6 +71,7 @@ def run(
     protocol: opt.Protocol = None,
     label_base: opt.LabelBase = None,
     allow_chance: opt.AllowChance = None,
+    trust_pickle: opt.TrustPickle = None,
     precision: opt.Precision = None,
     device: opt.Device = None,
     chunk: opt.Chunk = None,
@@ -87,16 +88,58 @@ def run(
 
     del given["out"]
     given["swap"] = parse_swaps(swap or [])
-    command = shlex.join(["spillover", *sys.argv[1:]]) if study else None
+    command = _as_typed() if study else None
     _run_and_print(load_study(given.pop("study", None), **given), out, command)
 
 
-def _run_and_print(study: Any, out: Path, command: str | None) -> None:
+@app.command()
+def audit(
+    target: Annotated[str, typer.Option(metavar="M", help="The classifier to audit.")],
+    data: Annotated[str, typer.Option(metavar="PATH", help="Images that it has not seen.")],
+    out: opt.Out,
+    train: opt.Train = None,
+    fail_above: Annotated[
+        float | None, typer.Option(metavar="RATE", help="Exit with 1 if exposure passes this.")
+    ] = None,
+    eps: Annotated[opt.Names, typer.Option(metavar="E", help="A budget, such as 8/255.")] = None,
+    defences: opt.Defences = None,
+    surrogates: opt.Surrogates = None,
+    queries: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The query attack's budget an image.")
+    ] = None,
+    seeds: opt.Seeds = None,
+    size: opt.Size = None,
+    limit: opt.Limit = None,
+    label_base: opt.LabelBase = None,
+    allow_chance: opt.AllowChance = None,
+    trust_pickle: opt.TrustPickle = None,
+    precision: opt.Precision = None,
+    device: opt.Device = None,
+    workers: opt.Workers = None,
+) -> None:
+    """Measure how exposed your classifier is, and what each mitigation gains."""
+    given = {name: value for name, value in locals().items() if value is not None}
+    from spillover.report.audit import exposure
+    from spillover.study.audit import audit_study
+
+    del given["out"]
+    results = _run_and_print(audit_study(**given), out, _as_typed())
+    if fail_above is not None and exposure(results) > fail_above:
+        raise typer.Exit(TOO_EXPOSED)
+
+
+def _as_typed() -> str:
+    return shlex.join(["spillover", *sys.argv[1:]])
+
+
+def _run_and_print(study: Any, out: Path, command: str | None) -> Any:
     from rich.console import Console
 
     from spillover import api
+    from spillover.models.devices import keep_freed_memory
     from spillover.report.terminal import print_results
 
+    keep_freed_memory()
     try:
         results = api.run(study, out, command=command)
     except api.RunFailed as failure:
@@ -105,7 +148,8 @@ def _run_and_print(study: Any, out: Path, command: str | None) -> None:
     except KeyboardInterrupt:
         _stop(f"Interrupted. {_RESUME}", INTERRUPTED)
     print_results(results, Console())
-    print(f"\nReport: {out / 'report.html'}")
+    print(f"\nReport: {printable(str(out / 'report.html'))}")
+    return results
 
 
 @app.command()
@@ -165,7 +209,7 @@ def list_names(
 
 
 def _stop(message: str, status: int) -> NoReturn:
-    print("".join(letter if letter.isprintable() else " " for letter in message), file=sys.stderr)
+    print(printable(message), file=sys.stderr)
     sys.exit(status)
 
 

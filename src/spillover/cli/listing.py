@@ -14,6 +14,9 @@ ATTACKS = {
     "tim": "A Gaussian blur of the gradient.",
     "sim": "Five copies of falling contrast.",
     "admix": "SIM with three images of other classes mixed in.",
+    "apgd": "Auto-PGD, for white-box attacks: 100 steps of a falling size.",
+    "square": "Random search on a model's scores, with no gradients.",
+    "through": "Joins an attack to make it go through each defence: apgd+through.",
     "ft": "Feature transformation; as a prefix, it joins any of these: ft-dim.",
 }
 DEFENCES = {

@@ -48,6 +48,9 @@ LabelBase = Annotated[
 AllowChance = Annotated[
     bool | None, Option("--allow-chance", help="Go on even if a model only guesses.")
 ]
+TrustPickle = Annotated[
+    bool | None, Option("--trust-pickle", help="Open model files that can run code.")
+]
 Precision = Annotated[
     Literal["auto", "float32"] | None, Option(help="`auto` crafts in bfloat16 where it is fast.")
 ]

@@ -8,8 +8,9 @@ from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
-from spillover.models.classifier import Classifier
+from spillover.models.classifier import Classifier, to_images, to_pixels
 from spillover.randomness import Draws
 
 Pixels = NDArray[np.uint8]
@@ -37,7 +38,15 @@ class Defence(ABC):
         """The class index, or `ABSTAIN`, of each of N×H×W×3 images."""
 
 
-class Filter(Defence):
+class Transparent(Defence):
+    """A defence that shows the target an edited image, so that attacks can go through it."""
+
+    @abstractmethod
+    def view(self, images: Tensor, draws: Draws) -> Tensor:
+        """One draw of what the target sees, differentiable in the N×3×H×W `images`."""
+
+
+class Filter(Transparent):
     """A defence that edits the 8-bit pixels, the same way every time, and then asks the target."""
 
     @abstractmethod
@@ -48,6 +57,18 @@ class Filter(Defence):
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
     ) -> NDArray[np.int64]:
         return classifier.predict(self.apply(pixels))
+
+    def view(self, images: Tensor, draws: Draws) -> Tensor:
+        """The real filter's output, with the gradient of `smooth_form`."""
+        smooth = self.smooth_form(images)
+        return (
+            smooth
+            + (to_images(self.apply(to_pixels(images.detach()))).to(smooth) - smooth).detach()
+        )
+
+    def smooth_form(self, images: Tensor) -> Tensor:
+        """By default the identity, which passes the gradient straight through."""
+        return images
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+import torch
 from pydantic import Field
 from scipy.ndimage import gaussian_filter
+from torch import Tensor
 
 from spillover.defences.base import Filter, Pixels
 from spillover.specs import Positive
@@ -44,6 +46,14 @@ class Median(Filter):
             median |= (reached >= (len(neighbours) + 1) // 2) * np.uint8(bit)
         return median
 
+    def smooth_form(self, images: Tensor) -> Tensor:
+        """The gradient goes to the pixel that is the median."""
+        margins = (self.size // 2, (self.size - 1) // 2)
+        rows, columns = (np.pad(range(side), margins, "symmetric") for side in images.shape[2:])
+        padded = images[:, :, rows][:, :, :, columns]
+        squares = padded.unfold(2, self.size, 1).unfold(3, self.size, 1).flatten(4)
+        return squares.kthvalue(self.size**2 // 2 + 1).values
+
 
 @dataclass(frozen=True)
 class Blur(Filter):
@@ -58,6 +68,13 @@ class Blur(Filter):
         # SciPy would truncate after each axis if it wrote bytes.
         blurred = gaussian_filter(pixels, self.sigma, axes=(1, 2), output=np.float32)
         return np.asarray(blurred.round(), np.uint8)
+
+    def smooth_form(self, images: Tensor) -> Tensor:
+        rows, columns = (
+            torch.from_numpy(gaussian_filter(np.eye(side), self.sigma, axes=0)).to(images)
+            for side in images.shape[2:]
+        )
+        return rows @ images @ columns.T
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spillover.defences.base import NO_HELPERS, Defence, Helpers, Pixels
+from spillover.defences.base import NO_HELPERS, Helpers, Pixels, Transparent
 from spillover.models.classifier import Classifier, to_images
 from spillover.randomness import Draws
 from spillover.specs import Count
@@ -19,7 +19,7 @@ _GREY = 0.5
 
 
 @dataclass(frozen=True)
-class RandP(Defence):
+class RandP(Transparent):
     """Enlarge, pad and flip at random, and sum the softmax of several passes.
 
     Each of `passes` resizes a side of 299 (nearest neighbour) to one in [310, 331), puts the image
@@ -39,28 +39,29 @@ class RandP(Defence):
         images = to_images(pixels)
         total = torch.zeros(())
         for index in range(self.passes):
-            padded = _resize_and_pad(images, draws.fork("randp", index))
+            padded = self.view(images, draws.fork("randp", index))
             total = total + classifier.logits(padded, resize=False).softmax(1)
         return total.argmax(1).numpy()
 
+    def view(self, images: Tensor, draws: Draws) -> Tensor:
+        _, _, height, width = images.shape
+        side = _SMALLEST + draws.integers(_CANVAS - _SMALLEST)
+        rows = _sources(height, side, draws)
+        columns = _sources(width, side, draws)
+        columns = torch.where(draws.uniform(1) < 0.5, columns.flip(1), columns)
 
-def _resize_and_pad(images: Tensor, draws: Draws) -> Tensor:
-    count, _, height, width = images.shape
-    side = _SMALLEST + draws.integers(_CANVAS - _SMALLEST)
-    rows = _sources(height, side, draws)
-    columns = _sources(width, side, draws)
-    columns = torch.where(draws.uniform(1) < 0.5, columns.flip(1), columns)
-
-    # Index −1, which marks padding, finds this last row and column.
-    bordered = F.pad(images, (0, 1, 0, 1), value=_GREY).permute(0, 2, 3, 1)
-    padded = bordered[torch.arange(count)[:, None, None], rows[:, :, None], columns[:, None, :]]
-    return padded.permute(0, 3, 1, 2)
+        # Index −1, which marks padding, finds this last row and column.
+        bordered = F.pad(images, (0, 1, 0, 1), value=_GREY)
+        places = (rows % (height + 1))[:, :, None] * (width + 1) + (columns % (width + 1))[:, None]
+        lookup = places.flatten(1)[:, None].expand(-1, images.shape[1], -1)
+        return torch.unflatten(bordered.flatten(2).gather(2, lookup), 2, places.shape[1:])
 
 
 def _sources(length: int, side: Tensor, draws: Draws) -> Tensor:
     """For each image, the index that each place along one axis of the canvas shows, or −1."""
     canvas = round(length * _CANVAS / _INPUT)
     resized = (length * side / _INPUT).round().long()
-    places = torch.arange(canvas) - draws.integers(canvas - resized + 1)[:, None]
+    offsets = draws.integers(canvas - resized + 1)
+    places = torch.arange(canvas, device=side.device) - offsets[:, None]
     sources = places * length // resized[:, None]
     return sources.where((sources >= 0) & (sources < length), -1)

@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from pydantic import Field
 from scipy.special import bdtr
+from torch import Tensor
 
-from spillover.defences.base import ABSTAIN, NO_HELPERS, Defence, Helpers, Pixels
+from spillover.defences.base import ABSTAIN, NO_HELPERS, Helpers, Pixels, Transparent
 from spillover.errors import InputError
 from spillover.models.classifier import Classifier, to_images
 from spillover.randomness import Draws
@@ -23,7 +24,7 @@ _FEWEST_COPIES = math.ceil(math.log2(2 / _SIGNIFICANCE))
 
 
 @dataclass(frozen=True)
-class Smoothing(Defence):
+class Smoothing(Transparent):
     """Take a vote of noisy copies, and abstain when it is close.
 
     Each of `copies` adds unclipped Gaussian noise of deviation `sigma`, with pixels in [0, 1]. The
@@ -50,10 +51,12 @@ class Smoothing(Defence):
         images = to_images(pixels)
         votes = torch.zeros((), dtype=torch.int64)
         for index in range(self.copies):
-            noise = draws.fork("smoothing", index).normal(*images.shape[1:])
-            logits = classifier.logits(images.add(noise, alpha=self.sigma))
+            logits = classifier.logits(self.view(images, draws.fork("smoothing", index)))
             votes = votes + F.one_hot(logits.argmax(1), logits.shape[1])
 
         first, second = votes.topk(2).values.numpy().T
         p_values = 2 * bdtr(second, first + second, 0.5)
         return np.where(p_values > _SIGNIFICANCE, ABSTAIN, votes.argmax(1).numpy())
+
+    def view(self, images: Tensor, draws: Draws) -> Tensor:
+        return images.add(draws.normal(*images.shape[1:]), alpha=self.sigma)

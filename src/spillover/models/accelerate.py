@@ -78,7 +78,8 @@ def accelerate(
         stages = [(exact | packing, _FLOAT32)]
 
     expected = _behaviour(original, sample, gradients)
-    best, kept = original, []
+    best = original
+    kept: list[str] = []
 
     def adopt(rewrites: Rewrites, tolerance: _Tolerance) -> bool:
         nonlocal best

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from spillover.errors import InputError
+from spillover.models.files import ModelFile
 from spillover.models.hubs import Architecture
 from spillover.models.network import Network
 from spillover.models.small_cnn import SMALL_CNNS
@@ -14,8 +15,6 @@ from spillover.models.stored import ModelFolder
 from spillover.plugins import Plugin
 from spillover.randomness import private_global_state
 from spillover.specs import Count, Positive, Seed, Side, configure, split_settings
-
-_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".safetensors", ".bin")
 
 
 @dataclass(frozen=True)
@@ -55,16 +54,16 @@ class NamedNetwork:
             return Architecture(self.name, self.pretrained, size=size).build()
 
 
-def parse_model(spec: str) -> NamedNetwork | ModelFolder | Plugin:
+def parse_model(
+    spec: str, *, trust_pickle: bool = False
+) -> NamedNetwork | ModelFolder | ModelFile | Plugin:
     name, settings = split_settings(spec)
     path = Path(name).expanduser().absolute()
     source: ModelFolder | Plugin | None = Plugin.parse(name)
-    is_path = ("/" in name or "\\" in name) and not name.startswith("hf:")
-    if source is None and name.lower().endswith(_PICKLES):
-        raise InputError(
-            f"{name} is a file of weights or a pickle, which Spillover does not open. Load it in "
-            "a Python file of your own, and name the model there as file.py:name."
-        )
+    on_hub = name.startswith("hf:")
+    is_path = ("/" in name or "\\" in name) and not on_hub
+    if not (source or on_hub) and (file := ModelFile.parse(spec, trust_pickle=trust_pickle)):
+        return file
     if source is None and (is_path or ModelFolder(path).complete):
         source = ModelFolder(path)
     if source is None:
@@ -86,6 +85,8 @@ def load_model(spec: str | Path) -> Any:
     if str(spec).startswith("hog-") and not Path(spec).exists():
         raise InputError(f"{spec} has to be fitted: name it as a target of a study with `train`.")
     source = parse_model(str(spec))
+    if isinstance(source, ModelFile):
+        raise InputError(f"{spec} is not a torch module. Name it as a target of a study.")
     if isinstance(source, ModelFolder):
         with private_global_state():
             return source.network()

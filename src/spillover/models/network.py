@@ -13,6 +13,7 @@ from spillover.data.classes import Classes
 
 Size = tuple[int, int]
 Module = TypeVar("Module", bound=nn.Module)
+LUMA = (0.299, 0.587, 0.114)
 
 
 class Network(nn.Module):
@@ -39,12 +40,16 @@ class Network(nn.Module):
         self.classes = classes
         self.layout = torch.contiguous_format
         self.autocasts = False
+        self.takes_grey = False
         self.gives_probabilities = False
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor, size: Size | None = None) -> Tensor:
         """Logits of N×3×H×W images, seen at `size` in place of the usual input size if given."""
+        if self.takes_grey:
+            red, green, blue = images.split(1, 1)
+            images = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
         inputs = (resize(images, size or self.input_size) - self.mean) / self.std
         inputs = inputs.contiguous(memory_format=self.layout)
         if self.autocasts:
@@ -114,7 +119,38 @@ def frozen_copy(model: nn.Module, sample: Tensor) -> Network:
     network = copied if isinstance(copied, Network) else Network(copied)
     network.eval().requires_grad_(False).to(sample.device, sample.dtype)
     if network.classes is None:
-        scores = network(sample[:1])
+        scores = _first_scores(network, sample[:1])
         network.classes = Classes(scores.shape[1])
         network.gives_probabilities = bool(scores.min() >= 0 and abs(scores.sum() - 1) < 1e-4)
     return network
+
+
+def _first_scores(network: Network, image: Tensor) -> Any:
+    """A bare module's scores, from the image's grey version if it takes only one channel."""
+    errors: list[Exception] = []
+    for network.takes_grey in (False, True):
+        try:
+            scores = network(image)
+        except (RuntimeError, ValueError, AssertionError) as error:
+            errors.append(error)
+        else:
+            if len(scores) == 1:
+                return scores
+            errors.append(TypeError(f"the model returned {len(scores)} rows for one image"))
+    raise errors[0]
+
+
+@torch.no_grad()
+def enlarged_size(network: Network, sample: Tensor, enlarged: Size) -> Size:
+    """The size at which to see a padded `sample`: in proportion, if the network can run at that."""
+    usual = network.input_size or size_of(sample)
+    sides = zip(enlarged, usual, size_of(sample), strict=True)
+    height, width = (round(side * own / plain) for side, own, plain in sides)
+    try:
+        return (height, width) if len(network(sample, (height, width))) == len(sample) else usual
+    except (RuntimeError, ValueError, AssertionError):
+        return usual
+
+
+def size_of(images: Tensor) -> Size:
+    return images.shape[2], images.shape[3]

@@ -71,13 +71,13 @@ def find_site(calls: list[Call], name: str, classes: int) -> Site:
     if name == HEAD:
         found = find_head(calls, classes)
     elif name == UNPOOLED:
-        found = next((call for call in calls[::-1] if _pools(call, calls)), None)
+        found = next((call for call in reversed(calls) if _pools(call, calls)), None)
     else:
         found = next((call for call in reversed(calls) if call.path == name), None)
     if found:
         return Site(found.path, found.number, before=name in (HEAD, UNPOOLED))
     paths = list(dict.fromkeys(call.path for call in calls if call.path))
-    shallow = sorted(paths[::-1], key=lambda path: path.count("."))[:_CANDIDATES_LISTED]
+    shallow = sorted(paths, key=lambda path: -path.count("."))[-_CANDIDATES_LISTED:]
     candidates = ", ".join(path for path in paths if path in shallow) or "none, as it has no layers"
     raise InputError(
         f"The site {name!r} was not found in this network. Name the module whose output holds the "

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from spillover.models.accelerate import FastNetwork, accelerate
 from spillover.models.chunks import Chunker
 from spillover.models.devices import Precision
-from spillover.models.network import frozen_copy
+from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
 from spillover.models.sites import Site, editing, find_head, find_site, trace
 
 
@@ -30,6 +30,7 @@ class Surrogate:
         self._sample = sample
         self._precision = precision
         self._fast: dict[frozenset[str], FastNetwork] = {}
+        self._sizes: dict[Size, Size | None] = {size_of(sample): None}
 
     @property
     def class_count(self) -> int:
@@ -38,6 +39,13 @@ class Surrogate:
 
     def site(self, name: str) -> Site:
         return find_site(self.calls, name, self.class_count)
+
+    def size_for(self, size: Size) -> Size | None:
+        """The size at which to see images that a view has padded to `size`."""
+        with self._preparing:
+            if size not in self._sizes:
+                self._sizes[size] = enlarged_size(self.original, self._sample, size)
+            return self._sizes[size]
 
     def can_branch_at(self, site: Site) -> bool:
         """Whether all that follows depends on the site alone, so that its rows can multiply."""

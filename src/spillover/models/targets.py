@@ -1,6 +1,7 @@
 """Networks and plain functions as classifiers."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,10 @@ from torch import Tensor, nn
 
 from spillover.data.classes import Classes, fold
 from spillover.models.accelerate import accelerate
-from spillover.models.chunks import Chunker, is_out_of_memory
-from spillover.models.classifier import Classifier, to_pixels
-from spillover.models.network import Size, frozen_copy
+from spillover.models.black_box import BlackBox
+from spillover.models.chunks import Chunker
+from spillover.models.classifier import Classifier, to_images, to_pixels
+from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
 from spillover.models.network import resize as resized
 
 _CERTAIN = 30.0
@@ -26,25 +28,14 @@ class NetworkClassifier(Classifier):
     def __init__(self, model: nn.Module, sample: Tensor, chunk: int | None = None) -> None:
         original = frozen_copy(model, sample)
         self._fast = accelerate(original, sample, gradients=False)
-        self._study_size = sample.shape[2], sample.shape[3]
-        self._input_size = original.input_size or self._study_size
+        self._input_size = original.input_size or size_of(sample)
+        self._enlarged_size = cache(partial(enlarged_size, original, sample))
         self._device = sample.device
         self._chunker = Chunker.for_network(original, sample, chunk)
-        self._takes_any_size = True
 
     def logits(self, images: Tensor, *, resize: bool = True) -> Tensor:
-        if not resize and self._takes_any_size:
-            sides = zip(images.shape[2:], self._input_size, self._study_size, strict=True)
-            height, width = (round(side * own / study) for side, own, study in sides)
-            try:
-                return self._logits(images, (height, width))
-            except (RuntimeError, ValueError, AssertionError) as error:
-                if is_out_of_memory(error):
-                    raise
-                self._takes_any_size = False
-        return self._logits(images, self._input_size)
+        size = self._input_size if resize else self._enlarged_size(size_of(images))
 
-    def _logits(self, images: Tensor, size: Size) -> Tensor:
         def score(rows: slice) -> Any:
             with self._fast.borrowed() as network, torch.no_grad():
                 return network(images[rows].to(self._device), size).cpu()
@@ -53,19 +44,21 @@ class NetworkClassifier(Classifier):
 
 
 class FunctionClassifier(Classifier):
-    """A function from N×H×W×3 bytes to class indices, class names or N×K scores.
+    """A black box that answers with class indices, class names or N×K scores.
 
-    Indices and names are those of `classes`; `classes.count` stands for any other answer.
+    Indices and names are those of the model's own classes, else of the data's `classes`. The count
+    of classes stands for any other answer.
     """
 
     def __init__(
-        self, function: Callable[[Any], Any], classes: Classes, size: Size, chunk: int | None = None
+        self, model: BlackBox, classes: Classes, size: Size, chunk: int | None = None
     ) -> None:
-        self._function, self._classes, self._size = function, classes, size
+        self._model, self._classes = model, model.classes or classes
+        self._size = model.input_size or size
         self._chunker = Chunker(chunk or _FUNCTION_CHUNK)
 
     def logits(self, images: Tensor, *, resize: bool = True) -> Tensor:
-        answers = self.answers(to_pixels(resized(images, self._size)))
+        answers = self.answers(to_pixels(resized(images, self._size)), scores=True)
         if answers.ndim == 1:
             return F.one_hot(torch.from_numpy(answers), self._classes.count + 1) * _CERTAIN
         scores = torch.from_numpy(answers).float()
@@ -74,19 +67,20 @@ class FunctionClassifier(Classifier):
         return scores
 
     def predict(self, pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
-        if pixels.shape[1:3] != self._size:
-            return super().predict(pixels)
         answers = self.answers(pixels)
         return answers if answers.ndim == 1 else answers.argmax(1)
 
-    def answers(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        """N indices or N×K scores."""
+    def answers(self, pixels: NDArray[np.uint8], *, scores: bool = False) -> NDArray[Any]:
+        """N indices or N×K scores. `scores` prefers the latter, where the model gives both."""
+        if pixels.shape[1:3] != self._size:
+            pixels = to_pixels(resized(to_images(pixels), self._size))
+        ask = partial(self._ask, (scores and self._model.scores) or self._model.predict)
         # A copy, since the function may write into what it is given.
-        chunks = self._chunker.map(lambda rows: self._ask(pixels[rows].copy()), len(pixels))
+        chunks = self._chunker.map(lambda rows: ask(pixels[rows].copy()), len(pixels))
         return np.concatenate(list(chunks))
 
-    def _ask(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        answer = self._function(pixels)
+    def _ask(self, function: Callable[[Any], Any], pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        answer = function(pixels)
         values = np.asarray(answer.detach().cpu() if isinstance(answer, Tensor) else answer)
         if values.ndim not in (1, 2) or len(values) != len(pixels):
             raise ValueError(

@@ -66,8 +66,8 @@ def train_network(
         architecture=model.name,
         settings=backbone.config.to_dict() if model.name.startswith("hf:") else {},
         input_size=network.input_size,
-        mean=network.mean.flatten().tolist(),
-        std=network.std.flatten().tolist(),
+        mean=tuple(network.mean.flatten().tolist()),
+        std=tuple(network.std.flatten().tolist()),
         classes=data.classes,
         training=(
             f"{verb} on {len(data):,} images at {network.input_size[0]}×{network.input_size[1]} "
@@ -127,7 +127,7 @@ class _Training:
     def run(self, checkpoint: Path, advance: Advance) -> None:
         self.network.train()
         self.network.layout = torch.channels_last
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
         step = self._resume(checkpoint)
         advance(step / self.steps)
         pixels = _decoded(self.data, checkpoint.parent)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 _TILE, _PATCH = 4, 6
 _FEWEST_CHANNELS = 32
-_CHANNELS_PER_TILE = 64
+_CHANNELS_PER_TILE = 128
 # Few enough to stay in the cache, and enough to repay reading the weights.
 _TILES_AT_ONCE = 96
 

@@ -17,7 +17,7 @@ from spillover.models.surrogate import Surrogate
 from spillover.study.folder import RunFolder
 from spillover.study.ledger import Ledger
 from spillover.study.models import StudyModel
-from spillover.study.sources import as_classifier
+from spillover.study.sources import as_classifier, as_network
 
 Held = TypeVar("Held")
 _held: dict[Any, Any] = {}
@@ -59,9 +59,20 @@ class Bench:
 
     def surrogate(self, model: StudyModel) -> Surrogate:
         def make() -> Surrogate:
-            return Surrogate(model.load(), self.sample.to(self.device), self.precision, self.chunk)
+            network = as_network(model.load())
+            assert network is not None
+            return Surrogate(network, self.sample.to(self.device), self.precision, self.chunk)
 
         return _hold((self.run, "surrogate", model.name), make)
+
+    def scorer(self, model: StudyModel) -> Classifier:
+        """The model as query attacks see it. A HOG pipeline's scores come from its twin."""
+
+        def make() -> Classifier:
+            loaded, sample = model.load(), self.sample.to(self.device)
+            return as_classifier(as_network(loaded) or loaded, self.classes, sample, self.chunk)
+
+        return _hold((self.run, "scorer", model.name), make)
 
     def classifiers(self, *models: StudyModel) -> list[Classifier]:
         def make() -> list[Classifier]:

@@ -18,5 +18,5 @@ def demo_study() -> Study:
             "hog-rbf-svm": "hog-rbf-svm",
         },
         attacks=["mi-fgsm", "ft-mi-fgsm"],
-        eps=["16/255"],
+        eps=["64/255"],
     )

@@ -7,7 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from spillover.data.loading import is_data_name
 from spillover.errors import InputError, unknown
+from spillover.specs import split_settings
 from spillover.study.presets import PRESETS, preset_summaries
 from spillover.study.settings import Study
 
@@ -38,19 +40,37 @@ def load_study(
             key: value for key, value in fields.items() if key not in ("workers", "scheduler")
         }
     fields |= overrides
-    models: dict[str, str | None] = {}
-
-    def replacement(spec: str) -> str | None:
-        return models.setdefault(spec, None if spec in drop else swap.get(spec, spec))
-
-    for field in _MODEL_FIELDS:
-        fields[field] = _each(fields.get(field, []), replacement) or []
+    models = {field: _as_table(fields.get(field, [])) for field in _MODEL_FIELDS}
+    known = [
+        text for table in models.values() for pair in table.items() for text in _spellings(*pair)
+    ]
     for spec in (*drop, *swap):
-        if spec not in models:
-            raise unknown("model", spec, models, "It is not in this study.")
-    if swap and isinstance(fields.get("published"), dict):
-        fields["published"] = fields["published"] | {"substitutes": dict(swap)}
+        if spec not in known:
+            raise unknown("model", spec, dict.fromkeys(known), "It is not in this study.")
+    substitutes = {}
+    for field, table in models.items() if drop or swap else ():
+        fields[field] = {}
+        for name, spec in table.items():
+            spellings = _spellings(name, spec)
+            if new := next((swap[text] for text in spellings if text in swap), None):
+                # Under its own name, and trained like the old one unless it has its own settings.
+                substitutes[name], settings = new, spec.removeprefix(spellings[-1])
+                name, spec = new, new if split_settings(new)[1] else new + settings
+            if not set(spellings) & set(drop):
+                fields[field][name] = spec
+    if substitutes and isinstance(fields.get("published"), dict):
+        fields["published"] = fields["published"] | {"substitutes": substitutes}
     return Study(**fields)
+
+
+def _as_table(models: Any) -> dict[str, str]:
+    specs = models if isinstance(models, list | tuple | dict) else [models]
+    return specs if isinstance(specs, dict) else {str(spec): spec for spec in specs}
+
+
+def _spellings(name: str, spec: Any) -> list[str]:
+    """A model's name in the study, its spec, and its spec without settings."""
+    return [name, str(spec), split_settings(str(spec))[0]]
 
 
 def _read(source: str) -> dict[str, Any]:
@@ -77,15 +97,20 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     def locate(path: str) -> str:
         return os.path.normpath(folder / Path(path).expanduser())
 
+    def locate_data(path: str) -> str:
+        return path if is_data_name(path) and not (folder / path).exists() else locate(path)
+
     def locate_model(spec: str) -> str:
-        return locate(spec) if (folder / spec / "model.json").is_file() else locate_plugins(spec)
+        name, _ = split_settings(spec)
+        is_file = (folder / name).is_file() or (folder / name / "model.json").is_file()
+        return locate(name) + spec.removeprefix(name) if is_file else locate_plugins(spec)
 
     def locate_plugins(spec: str) -> str:
         return re.sub(r"[^+]+\.py(?=:)", lambda match: locate(match[0]), spec)
 
     for field, change in (
-        ("data", locate),
-        ("train", locate),
+        ("data", locate_data),
+        ("train", locate_data),
         ("surrogates", locate_model),
         ("targets", locate_model),
         ("attacks", locate_plugins),
@@ -95,11 +120,10 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     return fields
 
 
-def _each(value: Any, change: Callable[[str], str | None]) -> Any:
-    """`change` applied to one spec, a list or a dict of them. None removes a spec."""
+def _each(value: Any, change: Callable[[str], str]) -> Any:
+    """`change` applied to one spec, or to a list or a dict of them."""
     if isinstance(value, dict):
-        changed = {name: _each(spec, change) for name, spec in value.items()}
-        return {name: spec for name, spec in changed.items() if spec is not None}
-    if isinstance(value, list | tuple):
-        return [spec for item in value if (spec := _each(item, change)) is not None]
+        return {name: _each(spec, change) for name, spec in value.items()}
+    if isinstance(value, list):
+        return [_each(spec, change) for spec in value]
     return change(value) if isinstance(value, str) else value

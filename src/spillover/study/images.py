@@ -1,15 +1,13 @@
 """Which images a study uses, and at what size."""
 
-import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from spillover.data.imageset import ImageSet, Scanned
-from spillover.data.loading import load_images
 from spillover.errors import InputError
 from spillover.models.network import Size
 from spillover.randomness import Draws
@@ -46,18 +44,6 @@ class Images:
     def record(self) -> DataRecord:
         fingerprint = key_of(self.digests, self.set.labels.tolist(), self.set.classes)
         return DataRecord(source=self.set.source, images=len(self), fingerprint=fingerprint)
-
-
-def open_images(given: Any, split: Literal["train", "test"], label_base: int | None) -> ImageSet:
-    if isinstance(given, str | os.PathLike):
-        return load_images(os.fspath(given), split=split, label_base=label_base)
-    if isinstance(given, ImageSet):
-        return given
-    if isinstance(given, tuple | list) and len(given) == 2:
-        return ImageSet.from_arrays(given[0], given[1], label_base=label_base)
-    raise InputError(
-        f"Data is a path, an ImageSet or (images, labels), not {type(given).__name__}."
-    )
 
 
 def select(

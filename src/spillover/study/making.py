@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from spillover.attacks.loop import Attacker
+from spillover.attacks.loop import Attacker, GradientAttacker, QueryAttacker, Task
 from spillover.attacks.recipe import Recipe
 from spillover.attacks.threats import Threat
 from spillover.data.imageset import ImageSet
@@ -91,9 +91,11 @@ class Crafting:
         draws = Draws.for_images(unit.record.seed, unit.images.ids, bench.device)
         labels = torch.tensor(unit.inputs, device=bench.device)
         with blaming_the_model():
-            surrogate = bench.surrogate(self.model)
-            attacker = Attacker(
-                surrogate, self.recipe, self.threat, targeted=self.targeted, pool=pool
+            task = Task(self.recipe, self.threat, self.targeted, pool)
+            attacker: Attacker = (
+                QueryAttacker(bench.scorer(self.model), task)
+                if self.recipe.query
+                else GradientAttacker(bench.surrogate(self.model), task)
             )
             for chunk in attacker.craft(torch.from_numpy(clean).permute(0, 3, 1, 2), labels, draws):
                 facts = {"passes": chunk.passes, "acceleration": attacker.acceleration}

@@ -1,8 +1,8 @@
 """Looking a model over before any long work: what it is, and how its classes meet the data's."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,20 +14,22 @@ from spillover.data.classes import Classes, match_classes
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.fingerprint import files_read, fingerprint
 from spillover.models.classifier import to_pixels
+from spillover.models.files import ModelFile
 from spillover.models.hubs import imagenet_classes
 from spillover.models.loading import NamedNetwork
-from spillover.models.network import Network, frozen_copy
+from spillover.models.network import Network, Size, frozen_copy, size_of
 from spillover.models.small_cnn import SMALL_CNNS
-from spillover.models.stored import ModelFolder
+from spillover.models.stored import ModelCard, ModelFolder
 from spillover.models.surrogate import Surrogate
+from spillover.models.targets import FunctionClassifier
 from spillover.models.training import trainable_network
 from spillover.study.manifest import OTHER_CLASS, ModelRecord
 from spillover.study.sources import (
-    FittedPipeline,
     Loadable,
     NamedPipeline,
     Source,
-    as_function,
+    as_black_box,
+    as_network,
     load,
 )
 
@@ -43,6 +45,8 @@ class StudyModel:
     """The model's output index for each of the data's classes."""
     weights: str | None = None
     """A hash of a network's weights, to notice a file that changes during the run."""
+    background: int = 0
+    """1 for a model whose first output stands for none of its `classes`."""
 
     @property
     def name(self) -> str:
@@ -57,8 +61,8 @@ class StudyModel:
     def in_data_classes(self, predictions: NDArray[np.int64], numbered: bool) -> NDArray[np.int64]:
         """Predictions as the data's class indices. Numbered data shares the model's numbering."""
         # One place more, for a function's answer that is none of its classes.
-        table = np.full(self.classes.count + 1, OTHER_CLASS)
-        known = np.arange(self.classes.count) if numbered else self.outputs
+        table = np.full(self.background + self.classes.count + 1, OTHER_CLASS)
+        known = self.background + np.arange(self.classes.count) if numbered else self.outputs
         table[known] = np.arange(len(known))
         return np.where(predictions < 0, predictions, table[predictions])
 
@@ -80,51 +84,51 @@ class Inspector:
     can_train: bool
 
     def inspect(
-        self, name: str, source: Source, attacks: Iterable[Recipe] | None = None
+        self, name: str, source: Source, attacks: Sequence[Recipe] = ()
     ) -> StudyModel | Untrained:
-        """`attacks` are given for a surrogate, which must offer the sites that they tap."""
-        if isinstance(source, NamedPipeline):
-            self._require_network(name, attacks)
-            return self.untrained(name, source)
-        if isinstance(source, NamedNetwork) and (
-            source.name in SMALL_CNNS
-            or source.settings.ask_for_training
-            or (self.can_train and not source.pretrained)
+        """The model must offer what its `attacks` need: gradients, sites or scores."""
+        if isinstance(source, NamedPipeline) or (
+            isinstance(source, NamedNetwork)
+            and (
+                source.name in SMALL_CNNS
+                or source.settings.ask_for_training
+                or (self.can_train and not source.pretrained)
+            )
         ):
             return self.untrained(name, source, attacks)
 
         model = load(source)
-        identity = self._identify(model, source)
+        identity = _identify(model, source)
         with blaming_the_model(), files_read() as files:
-            classes = self._classes_of(model)
+            classes, background = self._without_background(self._classes_of(model))
         trainable = self.can_train and isinstance(source, NamedNetwork)
         outputs = match_classes(self.classes, classes, can_train=trainable, model_name=name)
         if outputs is None:
             assert isinstance(source, NamedNetwork)
             return self.untrained(name, source, attacks)
-        if not isinstance(model, nn.Module):
-            self._require_network(name, attacks)
-        self._find_sites(model, attacks)
-        own_size = model.input_size if isinstance(model, Network | FittedPipeline) else None
+        self._check_attacks(name, model, attacks)
+        is_network = isinstance(model, nn.Module)
         record = ModelRecord(
             name=name,
-            kind=_kind(model),
+            kind="network" if is_network else "function",
             fingerprint=fingerprint(identity, files),
-            input_size=own_size or self._size,
-            training=source.card().training if isinstance(source, ModelFolder) else None,
+            input_size=own_size(model, self.classes) or self._size,
         )
-        weights = _weights(model) if isinstance(model, nn.Module) else None
-        return StudyModel(record, source, classes, outputs, weights)
+        if isinstance(source, ModelFolder):
+            record = _with_card(record, source.card())
+        weights = _weights(model) if is_network else None
+        return StudyModel(record, source, classes, outputs + background, weights, background)
 
     @property
-    def _size(self) -> tuple[int, int]:
-        return self.sample.shape[2], self.sample.shape[3]
+    def _size(self) -> Size:
+        return size_of(self.sample)
 
-    def _identify(self, model: Any, source: Loadable) -> str:
-        if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
-            # Library code is not walked: its objects hold caches and paths.
-            return fingerprint(_weights(model), model.input_size, str(model), model.mean, model.std)
-        return fingerprint(model)
+    def gives_scores(self, model: Any) -> bool:
+        return as_network(model) is not None or self._answer(model, scores=True).ndim == 2
+
+    def _answer(self, model: Any, *, scores: bool = False) -> NDArray[Any]:
+        classifier = FunctionClassifier(as_black_box(model, self.classes), self.classes, self._size)
+        return classifier.answers(to_pixels(self.sample), scores=scores)
 
     def _classes_of(self, model: Any) -> Classes:
         """The model's own classes, found by trying it on one image."""
@@ -132,48 +136,79 @@ class Inspector:
             known = model.classes if isinstance(model, Network) else None
             classes = known or frozen_copy(model, self.sample).classes
             assert classes is not None
-        elif isinstance(model, FittedPipeline):
-            return model.classes
-        else:
-            answers = as_function(model, self.classes, self._size).answers(to_pixels(self.sample))
-            classes = self.classes if answers.ndim == 1 else Classes(answers.shape[1])
-        imagenet = imagenet_classes() if self.classes.wordnet_ids else None
-        return imagenet if imagenet and classes == Classes(imagenet.count) else classes
+            return classes
+        answers = self._answer(model)
+        own = as_black_box(model, self.classes).classes
+        return own or (self.classes if answers.ndim == 1 else Classes(answers.shape[1]))
+
+    def _without_background(self, classes: Classes) -> tuple[Classes, int]:
+        """Unnamed outputs may be ImageNet's classes, after TensorFlow's background class or not."""
+        imagenet = imagenet_classes()
+        background = int(classes.count == imagenet.count + 1 != self.classes.count)
+        if background:
+            classes = Classes(imagenet.count, classes.names and classes.names[1:])
+        unnamed = classes == Classes(imagenet.count)
+        return imagenet if unnamed and self.classes.wordnet_ids else classes, background
 
     def untrained(
-        self,
-        name: str,
-        source: NamedNetwork | NamedPipeline,
-        attacks: Iterable[Recipe] | None = None,
+        self, name: str, source: NamedNetwork | NamedPipeline, attacks: Sequence[Recipe] = ()
     ) -> Untrained:
         if not self.can_train:
             raise InputError(f"{name} has to be trained. Name its training images with --train.")
         if isinstance(source, NamedPipeline):
+            if attacks and not source.pipeline.has_gradients:
+                raise _not_a_surrogate(name)
             source.pipeline.check(self._size)
             return Untrained(source, "")
         network = trainable_network(source, self.classes.count, self._size)
         network.classes = self.classes
-        self._find_sites(network, attacks)
+        self._check_attacks(name, network, attacks)
         return Untrained(source, _weights(network))
 
-    def _find_sites(self, model: Any, attacks: Iterable[Recipe] | None) -> None:
-        if tapping := [recipe for recipe in attacks or () if recipe.taps]:
-            surrogate = Surrogate(model, self.sample, "float32")
+    def _check_attacks(self, name: str, model: Any, attacks: Sequence[Recipe]) -> None:
+        if any(recipe.query for recipe in attacks) and not self.gives_scores(model):
+            raise InputError(
+                f"{name} gives only labels, and a query attack needs scores. Have it return a "
+                "score for each class, or choose another attack."
+            )
+        if all(recipe.query for recipe in attacks):
+            return
+        if (network := as_network(model)) is None:
+            raise _not_a_surrogate(name)
+        if tapping := [recipe for recipe in attacks if recipe.taps]:
+            surrogate = Surrogate(network, self.sample, "float32")
             for recipe in tapping:
                 recipe.tap_sites(surrogate)
 
-    def _require_network(self, name: str, attacks: Iterable[Recipe] | None) -> None:
-        if attacks is not None:
-            raise InputError(
-                f"{name} gives no gradients, so it cannot be a surrogate. Make it a --target, and "
-                "craft on a network."
-            )
 
-
-def _kind(model: Any) -> Literal["network", "hog", "function"]:
+def own_size(model: Any, classes: Classes) -> Size | None:
+    """The size that a loaded model resizes its input to, if it has one."""
     if isinstance(model, nn.Module):
-        return "network"
-    return "hog" if isinstance(model, FittedPipeline) else "function"
+        return model.input_size if isinstance(model, Network) else None
+    return as_black_box(model, classes).input_size
+
+
+def _not_a_surrogate(name: str) -> InputError:
+    return InputError(
+        f"{name} gives no gradients, so it cannot be a surrogate. Make it a --target, and craft "
+        "on a network."
+    )
+
+
+def _identify(model: Any, source: Loadable) -> str:
+    if isinstance(source, ModelFile):
+        return source.digest
+    if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
+        # Library code is not walked: its objects hold caches and paths.
+        return fingerprint(_weights(model), model.input_size, str(model), model.mean, model.std)
+    return fingerprint(model)
+
+
+def _with_card(record: ModelRecord, card: ModelCard) -> ModelRecord:
+    facts = card.model_dump(include={"kind", "training", "architecture", "search"})
+    return record.model_copy(
+        update=facts | {"settings": card.settings if card.kind == "hog" else {}}
+    )
 
 
 def _weights(model: nn.Module) -> str:

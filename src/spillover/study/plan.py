@@ -15,12 +15,13 @@ from spillover.budgets import spell_eps
 from spillover.fingerprint import fingerprint
 from spillover.storage import digest, key_of
 from spillover.study.bench import Bench
+from spillover.study.crafts import Craft
 from spillover.study.executors import Unit
 from spillover.study.folder import slug
 from spillover.study.holdings import Holdings
 from spillover.study.images import Images
 from spillover.study.making import Crafting, MakeUnit, Noise, SavedImages, Shuffling
-from spillover.study.manifest import CLEAN, NOISE, CellRecord, SetRecord, shuffled
+from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, CellRecord, SetRecord, shuffled
 from spillover.study.models import StudyModel
 from spillover.study.preparation import Setup
 from spillover.study.scoring import ScoreUnit
@@ -66,26 +67,28 @@ class Plan:
         return list(dict.fromkeys(self._study.seeds))
 
     def add_noise(self) -> None:
-        for eps in self._study.budgets:
+        for eps in dict.fromkeys(eps for craft in self._setup.crafts for eps in craft.budgets):
             self.sets += [self._add_cells(self._set("noise", NOISE, eps, s)) for s in self._seeds]
 
-    def add_attack(self, surrogate: str, attack: str, recipe: Recipe) -> None:
+    def add_attack(self, craft: Craft) -> None:
         """Plan a calibrated recipe, with its shuffled control, at every budget and seed."""
-        study = self._study
+        study, surrogate, attack, recipe = self._study, craft.surrogate, craft.attack, craft.recipe
         pool = self._pool.record().fingerprint if self._pool and recipe.needs_pool else None
         code = fingerprint(recipe)
         depends = self._models[surrogate].record.fingerprint, code, pool, study.precision
-        for eps in study.budgets:
+        for eps in craft.budgets:
             for seed in self._seeds:
                 crafted = self._set("attack", attack, eps, seed, surrogate, depends)
                 crafted.recipe, crafted.recipe_fingerprint = repr(recipe), code
+                crafted.through = craft.through
+                crafted.queries = recipe.query.queries if recipe.query else 0
                 self._recipes[crafted.key] = recipe
                 self.sets.append(self._add_cells(crafted))
-                if "shuffled" in study.controls:
+                if craft.shuffled:
                     moved = self._set(
                         "shuffled", shuffled(attack), eps, seed, surrogate, crafted.key
                     )
-                    moved.recipe_fingerprint = code
+                    moved.recipe_fingerprint, moved.through = code, craft.through
                     self._origins[moved.key] = crafted
                     self.sets.append(self._add_cells(moved))
 
@@ -117,11 +120,12 @@ class Plan:
         )
 
     def _add_cells(self, record: SetRecord) -> SetRecord:
-        own = [record.surrogate] if record.surrogate else self._study.named_surrogates
-        names = [name for name in {**dict.fromkeys(own), **self._study.named_targets}]
+        own = [record.surrogate] if record.surrogate else list(self._study.models)
+        names = dict.fromkeys([*own, *self._study.named_targets])
         crafted_on = record.surrogate and self._models[record.surrogate].record.fingerprint
         for target in (self._models[name] for name in names if name in self._models):
-            for name, defence in self._setup.defences.items():
+            for name in self._defences_for(record, target.name):
+                defence = self._setup.defences[name]
                 answering = [self._models[helper] for helper in defence.models] or [target]
                 identity = [(m.record.fingerprint, digest(m.outputs), m.classes) for m in answering]
                 seed = record.seed if defence.random else None
@@ -134,6 +138,11 @@ class Plan:
                     )
                 )
         return record
+
+    def _defences_for(self, record: SetRecord, target: str) -> list[str]:
+        if self._study.audit and target != self._study.audit.target:
+            return [NO_DEFENCE]
+        return [NO_DEFENCE, record.through] if record.through else list(self._setup.defences)
 
     def making(self, *kinds: str) -> Work:
         """The units that make the missing, outdated or damaged images of these kinds of set."""
@@ -149,7 +158,7 @@ class Plan:
                 )
             ]
             recipe = self._recipes.get(record.key)
-            cost = recipe.copies * recipe.schedule.steps if recipe else 0.1
+            cost = recipe.cost if recipe else 0.1
             for rows in self.shards(intact):
                 weight, some = cost * len(rows), [inputs[row] for row in rows]
                 work.add(weight, partial(self._make_unit, record, rows, some, weight))

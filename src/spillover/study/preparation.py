@@ -2,28 +2,30 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.feature_transformation import FeatureTransformation
 from spillover.attacks.recipe import Recipe
 from spillover.budgets import eps_in_8_bits, parse_eps, spell_eps
+from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
+from spillover.data.loading import Split, open_images
 from spillover.defences.base import Defence
 from spillover.defences.catalogue import parse_defence
-from spillover.errors import InputError, ModelError
+from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.models.classifier import to_images
 from spillover.models.devices import choose_device
-from spillover.models.loading import NamedNetwork
-from spillover.models.network import Network, Size
+from spillover.models.network import Size, frozen_copy, size_of
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
-from spillover.study.images import Images, choose_size, open_images, select, with_target_labels
-from spillover.study.models import Inspector, StudyModel, Untrained
+from spillover.study.crafts import Craft, list_crafts
+from spillover.study.images import Images, choose_size, select, with_target_labels
+from spillover.study.models import Inspector, StudyModel, Untrained, own_size
 from spillover.study.settings import Study
-from spillover.study.sources import Live, Source, parse_source
+from spillover.study.sources import NamedPipeline, Source, as_network, load, parse_source
 
 _POOL_SIZE = 64
 
@@ -33,10 +35,11 @@ class Setup:
     """A study with its names resolved and its images chosen."""
 
     study: Study
-    recipes: dict[str, Recipe]
+    crafts: list[Craft]
     defences: dict[str, Defence]
     sources: dict[str, Source]
     """The study's models, and the networks that its defences need."""
+    classes: Classes
     data: ImageSet
     images: Images
     train: Images | None
@@ -47,15 +50,14 @@ class Setup:
 
     @property
     def size(self) -> Size:
-        return self.sample.shape[2], self.sample.shape[3]
+        return size_of(self.sample)
 
     def inspect(self, name: str, source: Source) -> StudyModel | Untrained:
-        tapping = [Recipe((FeatureTransformation(site=site, m=2),)) for site in self.study.sweeps]
-        attacks = (
-            [*self.recipes.values(), *tapping] if name in self.study.named_surrogates else None
-        )
+        attacks = [craft.recipe for craft in self.crafts if craft.surrogate == name]
+        if name in self.study.named_surrogates:
+            attacks += [Recipe((FeatureTransformation(site=s, m=2),)) for s in self.study.sweeps]
         can_train = self.train is not None and name in self.study.models
-        return Inspector(self.data.classes, self.sample, can_train).inspect(name, source, attacks)
+        return Inspector(self.classes, self.sample, can_train).inspect(name, source, attacks)
 
     def inspect_all(self, failures: dict[str, str]) -> dict[str, StudyModel | Untrained]:
         """A target that raises is recorded and left out; any other fault stops the study."""
@@ -82,19 +84,27 @@ class Setup:
 
 def set_up(study: Study, progress: Progress) -> Setup:
     choose_device(study.device)
-    recipes = {name: parse_attack(spec, study.norm) for name, spec in study.named_attacks.items()}
+    crafts = list_crafts(study)
     defences = {name: parse_defence(name) for name in study.all_defences}
     helpers = {name: name for defence in defences.values() for name in defence.models}
-    sources = {name: parse_source(spec) for name, spec in (study.models | helpers).items()}
-    model_size = input_size(next(iter(sources.values())))
+    sources = {
+        name: parse_source(spec, trust_pickle=study.trust_pickle)
+        for name, spec in (study.models | helpers).items()
+    }
+    first = next(iter(sources.values()))
+    model_size = input_size(first)
 
-    data, train = open_images(study.data, "test", study.label_base), None
+    split: Split = "train" if study.protocol == "hog-paper" else "test"
+    data, train = open_images(study.data, split=split, label_base=study.label_base), None
     if study.train is not None:
-        training_set = open_images(study.train, "train", study.label_base)
-        data = data.with_classes(training_set.classes)
+        training_set = open_training_images(study.train, study.label_base)
+        data = data.with_classes(training_set.classes) if data.labelled else data
         progress.say(f"Checking {len(training_set):,} training images...")
         train = Images.of(training_set)
-    data = with_target_labels(data) if study.targeted else replace(data, target_labels=None)
+    if study.one_per_class and not data.labelled:
+        raise InputError(f"{data.source} has no labels, so --one-per-class cannot choose from it.")
+    if data.labelled:
+        data = with_target_labels(data) if study.targeted else replace(data, target_labels=None)
 
     fitted_on = set(train.digests if train else ())
     fitted_on.update(*(s.trained_on() for s in sources.values() if isinstance(s, ModelFolder)))
@@ -106,23 +116,55 @@ def set_up(study: Study, progress: Progress) -> Setup:
             "The shuffled control moves perturbations between images. Give two or more."
         )
 
-    size = choose_size(study.size, images.own_sizes, model_size)
+    # An audit has chosen the size already, to suit its target.
+    size = (study.audit and data.size) or choose_size(study.size, images.own_sizes, model_size)
     images, train = images.resized(size), train and train.resized(size)
     sample = to_images(images.set.take([0]).read()).contiguous()
+    classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
     notes = _notes_on_budgets(study)
     return Setup(
-        study, recipes, defences, sources, data, images, train, fitted_on, overlap, sample, notes
+        study,
+        crafts,
+        defences,
+        sources,
+        classes,
+        data,
+        images,
+        train,
+        fitted_on,
+        overlap,
+        sample,
+        notes,
     )
+
+
+def open_training_images(given: Any, label_base: int | None) -> ImageSet:
+    images = open_images(given, split="train", label_base=label_base)
+    if not images.labelled:
+        raise InputError(
+            f"{images.source} has no labels to train on. Put each image in a folder named after "
+            "its class, or add a table with the columns filename and label."
+        )
+    return images
 
 
 def input_size(source: Source) -> Size | None:
     """The size that a model resizes its input to, if it has one."""
     if isinstance(source, ModelFolder):
         return source.card().input_size
-    if isinstance(source, NamedNetwork):
-        return source.load().input_size
-    model = source.model if isinstance(source, Live) else None
-    return model.input_size if isinstance(model, Network) else None
+    return None if isinstance(source, NamedPipeline) else own_size(load(source), Classes(0))
+
+
+def _classes_to_label_with(surrogate: Source, train: Images | None, sample: Tensor) -> Classes:
+    if train:
+        return train.set.classes
+    network = None if isinstance(surrogate, NamedPipeline) else as_network(load(surrogate))
+    if network is None:
+        raise InputError("Images without labels need a network as the first surrogate, or --train.")
+    with blaming_the_model():
+        classes = frozen_copy(network, sample).classes
+    assert classes is not None
+    return classes
 
 
 def _notes_on_budgets(study: Study) -> list[str]:

@@ -2,6 +2,7 @@
 
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -9,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from spillover import __version__
-from spillover.attacks.recipe import Recipe
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.fingerprint import fingerprint
 from spillover.models.devices import choose_device, own_modes
@@ -20,10 +20,12 @@ from spillover.storage import atomic
 from spillover.study import assembly
 from spillover.study.bench import Bench, release_models
 from spillover.study.chance import check_above_chance
+from spillover.study.crafts import Craft
 from spillover.study.executors import Executor, in_process, on_dask
 from spillover.study.fitting import FitUnit
 from spillover.study.folder import RunFolder
 from spillover.study.holdings import Holdings
+from spillover.study.labelling import labelled_by
 from spillover.study.manifest import NO_DEFENCE, Manifest, SweepRecord
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.ownership import Earlier, write_image_list
@@ -58,7 +60,7 @@ class _Run:
         self.bench = Bench(
             run=uuid.uuid4().hex,
             folder=RunFolder(Path(folder.path).absolute()),
-            classes=setup.data.classes,
+            classes=setup.classes,
             sample=setup.sample,
             device_name=self.study.device,
             precision=self.study.precision,
@@ -76,7 +78,7 @@ class _Run:
         for name, cause in self.manifest.failures.items():
             progress.say(f"{name} failed, and is left out: {cause}")
         self.pool = None
-        if any(recipe.needs_pool for recipe in setup.recipes.values()):
+        if any(craft.recipe.needs_pool for craft in setup.crafts):
             self.pool = setup.pool(self.manifest.pool)
             self.manifest.pool = self.pool.set.ids
 
@@ -86,24 +88,23 @@ class _Run:
         models = self._fit_models()
         self.manifest.models = [m.record for name, m in models.items() if name in self.study.models]
         self.manifest.classes = self._class_names(models)
+        if not self.setup.data.labelled:
+            self._label(models)
         plan = Plan(self.setup, self.bench, models, self.pool)
         scored = [model.name for model in self.manifest.models]
         for name in scored:
             self._do(f"Scoring clean images on {name}", plan.scoring(name, clean=True))
             self._check_accuracy(plan, models[name])
 
-        surrogates = [models[name] for name in self.study.named_surrogates if name in models]
-        if self.setup.recipes:
-            plan.add_noise()
-        for model in surrogates:
-            for attack, recipe in self.setup.recipes.items():
-                plan.add_attack(model.name, attack, self._calibrated(attack, recipe, model))
+        plan.add_noise()
+        for craft in (craft for craft in self.setup.crafts if craft.surrogate in models):
+            plan.add_attack(self._calibrated(craft, models[craft.surrogate]))
         self._record_start()
         self._do("Crafting", plan.making("attack"))
         self._do("Making the controls", plan.making("noise", "shuffled"))
         for name in scored:
             self._do(f"Scoring on {name}", plan.scoring(name, clean=False))
-        self._sweep(plan, surrogates)
+        self._sweep(plan, [models[name] for name in self.study.named_surrogates if name in models])
         self.manifest.sets = assembly.complete_sets(plan.sets, self.holdings)
 
     def _do(self, label: str, work: Work) -> None:
@@ -144,9 +145,18 @@ class _Run:
                 models[name] = ready
         return models
 
+    def _label(self, models: dict[str, StudyModel]) -> None:
+        name = next(iter(self.study.named_surrogates))
+        if name not in models:
+            raise ModelError(f"{name} failed: {self.manifest.failures[name]}.")
+        self.progress.say(f"The images have no labels, so {name}'s predictions stand in for them.")
+        label = partial(labelled_by, models[name], bench=self.bench, targeted=self.study.targeted)
+        self.setup.images, self.pool = label(self.setup.images), self.pool and label(self.pool)
+        self.manifest.labelled_by, self.manifest.data = name, self.setup.images.record()
+
     def _class_names(self, models: dict[str, StudyModel]) -> list[str]:
         """Numbered classes borrow the names of the model that knows most of them."""
-        own = self.setup.data.classes
+        own = self.setup.classes
         known = [own] if own.names else [own, *(model.classes for model in models.values())]
         best = max(known, key=lambda classes: (classes.count, bool(classes.names)))
         names = [best.name(index) for index in range(best.count)]
@@ -162,9 +172,10 @@ class _Run:
         labels = self.setup.images.set.labels
         check_above_chance(model.name, labels, predictions, model.classes.count)
 
-    def _calibrated(self, attack: str, recipe: Recipe, model: StudyModel) -> Recipe:
+    def _calibrated(self, craft: Craft, model: StudyModel) -> Craft:
+        recipe = craft.recipe
         if self.pool is None or not recipe.needs_pool:
-            return recipe
+            return craft
         key = fingerprint(recipe.parts, model.record.fingerprint, self.pool.digests)
         if key not in self.manifest.calibrations:
             try:
@@ -179,8 +190,10 @@ class _Run:
         calibration = self.manifest.calibrations[key]
         for part, settings in calibration.items():
             chosen = ", ".join(f"{name}={value}" for name, value in settings.items())
-            self.manifest.notes.append(f"For {attack} on {model.name}, {part} chose {chosen}.")
-        return recipe.calibrated(calibration)
+            self.manifest.notes.append(
+                f"For {craft.attack} on {model.name}, {part} chose {chosen}."
+            )
+        return replace(craft, recipe=recipe.calibrated(calibration))
 
     def _sweep(self, plan: Plan, surrogates: list[StudyModel]) -> None:
         def unit(record: SweepRecord, model: StudyModel, rows: np.ndarray) -> SweepUnit:
@@ -231,6 +244,7 @@ def _first_manifest(setup: Setup, command: str) -> Manifest:
         train=setup.train.record() if setup.train else None,
         overlap=setup.overlap,
         published=[study.published] if study.published else [],
+        audit=study.audit,
         notes=setup.notes,
         device=str(choose_device(study.device)),
         libraries=libraries,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 from spillover.budgets import Norm, eps_in_8_bits, spell_eps
 from spillover.errors import InputError, unknown
 from spillover.specs import Count, Seed, Side, explain
-from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, Published
+from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, AuditRecord, Published
 
 
 def _listed(value: Any) -> Any:
@@ -21,6 +21,7 @@ def _listed(value: Any) -> Any:
 
 Many = BeforeValidator(_listed)
 Named = Annotated[dict[str, Any] | list[Any], Many]
+_RECORDED_APART = ("published", "audit")
 _OPTIONS = {
     "surrogates": "surrogate",
     "targets": "target",
@@ -30,6 +31,18 @@ _OPTIONS = {
     "seeds": "seed",
     "sweeps": "sweep",
 }
+
+
+class Probe(BaseModel):
+    """One attack on one model, outside the study's surrogates × attacks."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    model: str
+    """The name of one of the study's models, or another model's spec."""
+    attack: str
+    eps: Annotated[list[float | str], Many] = []
+    """By default, the study's budgets."""
 
 
 class Study(BaseModel):
@@ -68,7 +81,10 @@ class Study(BaseModel):
     one_per_class: bool = False
     select: Literal["all", "all-correct"] = "all"
     sweeps: Annotated[list[str], Many] = []
+    probes: list[Probe] = []
+    trust_pickle: bool = False
     published: Published | None = None
+    audit: AuditRecord | None = None
 
     def __init__(self, **fields: Any) -> None:
         for name in fields.keys() - type(self).model_fields.keys():
@@ -116,12 +132,16 @@ class Study(BaseModel):
     @property
     def models(self) -> dict[str, Any]:
         """Every model once, surrogates first."""
-        return _by_name([*self.named_surrogates.items(), *self.named_targets.items()])
+        listed = _by_name([*self.named_surrogates.items(), *self.named_targets.items()])
+        return listed | {p.model: p.model for p in self.probes if p.model not in listed}
 
     @property
     def budgets(self) -> list[float]:
         """Each ε as it is used."""
-        return list(dict.fromkeys(eps_in_8_bits(eps, self.norm) for eps in self.eps or ["16/255"]))
+        return self.budgets_of(self.eps or ["16/255"])
+
+    def budgets_of(self, given: list[float | str]) -> list[float]:
+        return list(dict.fromkeys(eps_in_8_bits(eps, self.norm) for eps in given))
 
     @property
     def all_defences(self) -> list[str]:
@@ -136,7 +156,7 @@ class Study(BaseModel):
             "targets": self.named_targets,
             "attacks": self.named_attacks,
         }
-        plain = self.model_dump(mode="json", exclude={"data", "train", "published", *named})
+        plain = self.model_dump(mode="json", exclude={"data", "train", *_RECORDED_APART, *named})
         return {
             "data": _spelled(self.data),
             "train": _spelled(self.train),
@@ -161,7 +181,7 @@ class Study(BaseModel):
         }
         given["eps"] = [spell_eps(eps, self.norm) for eps in self.budgets]
         inputs = [self.data, self.train or "", *(spec for some in specs.values() for spec in some)]
-        if not all(isinstance(value, str | os.PathLike) for value in inputs):
+        if self.probes or not all(isinstance(value, str | os.PathLike) for value in inputs):
             fields = ", ".join(f"{field}={value!r}" for field, value in given.items())
             return f"sp.run(sp.Study({fields}), out={str(out)!r})  # with your objects for names"
         words = ["spillover", "run"]
@@ -196,5 +216,5 @@ def _name_of(value: Any) -> str:
 
 def _spelled(data: Any) -> str | None:
     if data is None or isinstance(data, str | os.PathLike):
-        return data and str(data)
+        return None if data is None else str(data)
     return str(getattr(data, "source", "arrays"))

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,9 +10,12 @@ from torch import Tensor, nn
 from spillover.classical.pipelines import PIPELINES, HogPipeline
 from spillover.data.classes import Classes
 from spillover.errors import InputError, unknown
+from spillover.models.black_box import BlackBox
 from spillover.models.classifier import Classifier
+from spillover.models.estimators import Estimator
+from spillover.models.files import ModelFile
 from spillover.models.loading import NamedNetwork, parse_model
-from spillover.models.network import Size
+from spillover.models.network import Network, size_of
 from spillover.models.stored import ModelFolder
 from spillover.models.targets import FunctionClassifier, NetworkClassifier
 from spillover.plugins import Plugin
@@ -39,60 +43,65 @@ class NamedPipeline:
         return asdict(self.pipeline)
 
 
-@dataclass(frozen=True)
-class FittedPipeline:
-    predict: Any
-    classes: Classes
-    input_size: Size
-
-
-Loadable = NamedNetwork | ModelFolder | Plugin | Live
+Loadable = NamedNetwork | ModelFolder | ModelFile | Plugin | Live
 Source = Loadable | NamedPipeline
 
 
-def parse_source(model: Any) -> Source:
+def parse_source(model: Any, *, trust_pickle: bool = False) -> Source:
     if not isinstance(model, str):
         return Live(model)
     name, settings = split_settings(model)
     if name.lower() in PIPELINES:
         return NamedPipeline(name.lower(), configure(PIPELINES[name.lower()], settings, model))
-    source = parse_model(model) if not name.lower().startswith("hog-") or not settings else None
-    if source is None or (isinstance(source, NamedNetwork) and name.lower().startswith("hog")):
+    if name.lower().startswith("hog") and not Path(name.partition(":")[0]).exists():
         raise unknown("HOG target", name, PIPELINES)
-    return source
+    return parse_model(model, trust_pickle=trust_pickle)
 
 
 def load(source: Loadable) -> Any:
-    """A torch module, a fitted pipeline, or a function from pixels to answers."""
-    if isinstance(source, ModelFolder):
-        card = source.card()
-        if card.kind == "network":
-            with private_global_state():
-                return source.network()
-        pipeline = configure(PIPELINES[card.architecture], card.settings, str(source.path))
-        predict = partial(pipeline.predict, source.arrays())
-        return FittedPipeline(predict, card.classes, card.input_size)
+    """A torch module, a black box, an estimator, or a function from pixels to answers."""
     with private_global_state():
+        if isinstance(source, ModelFolder):
+            return source.network() if source.card().kind == "network" else _fitted(source)
         model = source.load()
     if isinstance(model, type):
         raise InputError(f"{model.__name__} is a class. Make an instance of it, and name that.")
-    if not callable(model) and not hasattr(model, "predict"):
+    usable = callable(model) or hasattr(model, "predict") or isinstance(model, Estimator)
+    if not usable:
         raise InputError(
             f"A {type(model).__name__} is not a model. Give a torch module, an estimator with "
             "`predict`, or a function from N×H×W×3 uint8 arrays to labels or scores."
         )
-    return model
+    return Estimator(model) if hasattr(model, "classes_") else model
+
+
+def _fitted(folder: ModelFolder) -> BlackBox:
+    card, arrays = folder.card(), folder.arrays()
+    pipeline = configure(PIPELINES[card.architecture], card.settings, str(folder.path))
+    twin = partial(pipeline.differentiable, arrays, card.input_size, card.classes.count)
+    return BlackBox(
+        partial(pipeline.predict, arrays),
+        classes=card.classes,
+        input_size=card.input_size,
+        twin=twin if pipeline.has_gradients else None,
+    )
+
+
+def as_black_box(model: Any, classes: Classes) -> BlackBox:
+    """Any loaded model but a torch module. `classes` are the data's."""
+    if isinstance(model, Estimator):
+        return model.black_box(classes)
+    return model if isinstance(model, BlackBox) else BlackBox(getattr(model, "predict", model))
 
 
 def as_classifier(model: Any, classes: Classes, sample: Tensor, chunk: int | None) -> Classifier:
     if isinstance(model, nn.Module):
         return NetworkClassifier(model, sample, chunk)
-    return as_function(model, classes, (sample.shape[2], sample.shape[3]), chunk)
+    return FunctionClassifier(as_black_box(model, classes), classes, size_of(sample), chunk)
 
 
-def as_function(
-    model: Any, classes: Classes, size: Size, chunk: int | None = None
-) -> FunctionClassifier:
-    if isinstance(model, FittedPipeline):
-        classes, size = model.classes, model.input_size
-    return FunctionClassifier(getattr(model, "predict", model), classes, size, chunk)
+def as_network(model: Any) -> nn.Module | None:
+    """The model itself, or its differentiable twin, if it has gradients at all."""
+    if isinstance(model, BlackBox) and model.twin:
+        return Network(model.twin(), input_size=model.input_size, classes=model.classes)
+    return model if isinstance(model, nn.Module) else None

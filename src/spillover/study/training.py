@@ -10,9 +10,9 @@ from spillover.models.loading import NamedNetwork
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.study.fitting import FitUnit
-from spillover.study.images import Images, choose_size, open_images
+from spillover.study.images import Images, choose_size
 from spillover.study.models import Inspector
-from spillover.study.preparation import input_size
+from spillover.study.preparation import input_size, open_training_images
 from spillover.study.sources import NamedPipeline, parse_source
 
 
@@ -35,7 +35,7 @@ def train_model(
         raise InputError(f"{out} already exists. Choose another --out, or delete it first.")
     choose_device(device)
     model_size = input_size(source)
-    images = Images.of(open_images(data, "train", label_base))
+    images = Images.of(open_training_images(data, label_base))
     images = images.resized(choose_size(size, images.own_sizes, model_size))
     sample = to_images(images.set.take([0]).read())
     untrained = Inspector(images.set.classes, sample, can_train=True).untrained(model, source)

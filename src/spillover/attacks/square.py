@@ -1,0 +1,65 @@
+"""The Square attack, which needs scores and no gradients."""
+
+import math
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from spillover.attacks.objectives import margin
+from spillover.attacks.parts import Query, Scores, State
+from spillover.specs import Probability
+from spillover.tensors import each_image
+
+# The square's area halves after each of these queries, out of 10,000.
+_HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+
+
+@dataclass(frozen=True)
+class Square(Query):
+    """From vertical stripes of ±ε, repaint one random square a query, and keep it if it helps.
+
+    The first squares cover the share `p` of the image. An image stops once it fools the model.
+    Example: `square:queries=5000`.
+
+    Andriushchenko et al., "Square Attack: a Query-Efficient Black-Box Adversarial Attack via Random
+    Search".
+    """
+
+    p: Probability = 0.8
+
+    def __call__(self, scores: Scores, state: State) -> Tensor:
+        clean, eps = state.clean, state.threat.eps
+        _, channels, height, width = clean.shape
+
+        def margin_at(change: Tensor, rows: Tensor) -> Tensor:
+            logits = scores((clean[rows] + change).clamp_(0, 1))
+            return margin(logits, state.labels[rows], state.targeted)
+
+        stripes = state.draws.fork("stripes").signs(channels, 1, width).to(clean) * eps
+        changes = stripes.repeat(1, 1, height, 1)
+        margins = margin_at(changes, torch.arange(len(clean), device=clean.device))
+        for query in range(1, self.queries):
+            if not len(rows := (margins >= 0).nonzero()[:, 0]):
+                break
+            draws, side = state.draws[rows].fork("square", query), self._side(query, height, width)
+            down, across = (
+                torch.arange(length, device=clean.device)
+                - draws.integers(length - side + 1)[:, None]
+                for length in (height, width)
+            )
+            inside = ((down >= 0) & (down < side))[:, None, :, None] & (
+                (across >= 0) & (across < side)
+            )[:, None, None]
+            colour, current = draws.signs(channels, 1, 1).to(clean) * eps, changes[rows]
+            # A square that has this colour already would waste the query.
+            same = ((current == colour) | ~inside).flatten(1).all(1)
+            proposed = colour.where(~each_image(same, colour), -colour).where(inside, current)
+            better = (found := margin_at(proposed, rows)) < margins[rows]
+            changes[rows[better]], margins[rows[better]] = proposed[better], found[better]
+        return (clean + changes).clamp_(0, 1)
+
+    def _side(self, query: int, height: int, width: int) -> int:
+        share = self.p / 2 ** bisect_left(_HALVINGS, query * 10_000 // self.queries)
+        return max(min(round(math.sqrt(share * height * width)), height - 1, width - 1), 1)

@@ -1,0 +1,48 @@
+"""Attacking through a defence that the attacker knows."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from spillover.attacks.parts import Rows, View
+from spillover.defences.base import Transparent
+from spillover.defences.catalogue import parse_defence
+from spillover.errors import InputError
+from spillover.specs import Count
+
+
+@dataclass(frozen=True)
+class Through(View):
+    """The surrogate sees what the defence would show it.
+
+    A random defence is averaged over `draws` draws a step. Where a defence has no gradient, the
+    gradient passes straight through. In a study, leaving out `defence` gives one attack for each of
+    the study's defences. Example: `apgd+through:defence=jpeg`.
+
+    Athalye, Carlini and Wagner, "Obfuscated Gradients Give a False Sense of Security".
+    """
+
+    defence: str | None = None
+    draws: Count = 4
+
+    def __post_init__(self) -> None:
+        if self.defence is not None:
+            _ = self._defence
+
+    @property
+    def _defence(self) -> Transparent:
+        if self.defence is None:
+            raise InputError("Name the defence to go through, as in apgd+through:defence=jpeg.")
+        if not isinstance(defence := parse_defence(self.defence), Transparent):
+            raise InputError(
+                f"{self.defence} sums the scores of several views, so an attack cannot go through "
+                "it. Name another, as in through:defence=jpeg."
+            )
+        return defence
+
+    @property
+    def copies(self) -> int:
+        return self.draws if self._defence.random else 1
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        return self._defence.view(images, rows.draws)

@@ -1,0 +1,99 @@
+"""scikit-learn estimators as targets, live or from skops files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spillover.data.classes import Classes
+from spillover.errors import InputError, describe, import_extra
+from spillover.models.black_box import BlackBox
+from spillover.specs import Positive, Side
+
+# Loading these runs nothing but Spillover's own code and scikit-learn's.
+_TRUSTED_PACKAGES = ("spillover.classical.", "sklearn.")
+_LOWEST_SCORE = -1e9
+
+
+@dataclass(frozen=True)
+class EstimatorSettings:
+    size: Side | None = None
+    scale: Positive | None = None
+    """The value of a white pixel. Without it, the estimator gets bytes."""
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """A fitted classifier on N×H×W×3 pixels, or on each image's pixels in one row."""
+
+    model: Any
+    settings: EstimatorSettings = EstimatorSettings()
+
+    def black_box(self, data: Classes) -> BlackBox:
+        """Outputs follow `classes_`. Numbers other than 0 to K − 1 keep their places if needed."""
+        own = np.asarray(self.model.classes_)
+        numbered = own.dtype.kind in "iuf"
+        if numbered and not data.names and len(own) != data.count and own.min() >= 0:
+            places, classes = own.astype(np.int64), Classes(int(own.max()) + 1)
+        else:
+            names = own.astype(np.int64 if numbered else str).astype(str).tolist()
+            places = np.arange(len(own))
+            classes = Classes.named(names) if data.names or not numbered else Classes(len(own))
+        place_of = dict(zip(own.tolist(), places, strict=True))
+        methods = ("decision_function", "predict_proba")
+        score = next((getattr(self.model, m) for m in methods if hasattr(self.model, m)), None)
+
+        def predict(pixels: NDArray[np.uint8]) -> list[int]:
+            return [place_of[label] for label in self.model.predict(self._inputs(pixels)).tolist()]
+
+        def scores(pixels: NDArray[np.uint8]) -> NDArray[Any]:
+            assert score is not None
+            values = score(self._inputs(pixels))
+            if values.ndim == 1:
+                values = np.stack([np.zeros_like(values), values], 1)
+            absent = 0.0 if score.__name__ == "predict_proba" else _LOWEST_SCORE
+            spread = np.full((len(pixels), classes.count), absent)
+            spread[:, places] = values
+            return spread
+
+        # These give a score for each pair of classes.
+        last = self.model.steps[-1][1] if hasattr(self.model, "steps") else self.model
+        usable = score and getattr(last, "decision_function_shape", "ovr") == "ovr"
+        side = self.settings.size
+        return BlackBox(
+            predict, scores if usable else None, classes, (side, side) if side else None
+        )
+
+    def _inputs(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        scale = self.settings.scale
+        values = pixels if scale is None else pixels * (scale / 255)
+        flat = getattr(self.model, "n_features_in_", None) == pixels[0].size
+        return values.reshape(len(values), -1) if flat else values
+
+
+def read_skops(path: Path, *, trusted: bool) -> Any:
+    """The estimator in a skops file. Types from other packages are loaded only if `trusted`."""
+    skops = import_extra("skops.io", "skops")
+    try:
+        unknown = skops.get_untrusted_types(file=path)
+        foreign = [name for name in unknown if not _is_estimator_class(name)]
+        if trusted or not foreign:
+            return skops.load(path, trusted=unknown)
+    except Exception as error:
+        raise InputError(
+            f"{path} cannot be read as a skops file ({describe(error)[:200]}). Save the model "
+            "with skops.io.dump, and install the packages that it uses."
+        ) from error
+    raise InputError(
+        f"{path} would run code from {', '.join(foreign)}. If you trust the file, add "
+        "--trust-pickle."
+    )
+
+
+def _is_estimator_class(name: str) -> bool:
+    """Classes of scikit-learn's and ours; their functions include ones that fetch or unpickle."""
+    package, _, own_name = name.rpartition(".")
+    plain = package.startswith(_TRUSTED_PACKAGES) and ".externals" not in package
+    return plain and own_name.lstrip("_")[:1].isupper()

@@ -1,0 +1,118 @@
+"""ONNX files as targets, run by ONNX Runtime."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, Field
+
+from spillover.errors import InputError, describe, import_extra
+from spillover.models.black_box import BlackBox
+from spillover.models.network import LUMA
+from spillover.specs import Number, Positive, Side
+
+_TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16, "uint8": np.uint8}
+_CHANNEL_COUNTS = (1, 3)
+# Small, since activations that leave the cache are slow.
+_PIXELS_AT_ONCE = 8 * 224 * 224
+# How protobuf spells a tensor's external file: the key, then the name's length and the name.
+_EXTERNAL_FILE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")
+
+
+def _by_channel(value: Any) -> Any:
+    return value.split("/") if isinstance(value, str) else value
+
+
+_Channels = Field(min_length=1, max_length=3)
+
+
+@dataclass(frozen=True)
+class OnnxSettings:
+    """The input is (scale · x − mean) / std for x in [0, 1], in the model's channel order."""
+
+    scale: Positive | None = None
+    """By default 1, or 255 for a model that takes bytes."""
+    mean: Annotated[tuple[Number, ...], _Channels, BeforeValidator(_by_channel)] = (0.0,)
+    std: Annotated[tuple[Positive, ...], _Channels, BeforeValidator(_by_channel)] = (1.0,)
+    bgr: bool = False
+    size: Side | None = None
+
+    def __post_init__(self) -> None:
+        if 2 in (len(self.mean), len(self.std)):
+            raise InputError("Give mean and std as one number or three, as in 0.485/0.456/0.406.")
+
+
+def external_files(path: Path) -> list[Path]:
+    """The files beside a model that hold its weights."""
+    content = path.read_bytes()
+    names = {content[at.end() : at.end() + at[1][0]] for at in _EXTERNAL_FILE.finditer(content)}
+    return [path.parent / name.decode() for name in sorted(names)]
+
+
+def read_onnx(path: Path, settings: OnnxSettings) -> BlackBox:
+    model = _OnnxModel(path, settings)
+    return BlackBox(model, input_size=(settings.size,) * 2 if settings.size else model.size)
+
+
+class _OnnxModel:
+    def __init__(self, path: Path, settings: OnnxSettings) -> None:
+        self._session, self._settings = _open_session(path), settings
+        given, *others = self._session.get_inputs()
+        shape = [side if isinstance(side, int) and side > 0 else None for side in given.shape]
+        self._type = _TYPES.get(given.type.removeprefix("tensor(").rstrip(")"))
+        if others or not self._type or len(shape) != 4 or not {*shape[1::2]} & {*_CHANNEL_COUNTS}:
+            raise InputError(
+                f"{path} should take one batch of images, N×3×H×W or N×H×W×3, and it takes "
+                f"{', '.join(f'{one.type} {one.shape}' for one in (given, *others))}. Wrap it in "
+                "a function of your own, named as file.py:name."
+            )
+        self._name, self._batch = given.name, shape[0]
+        self._channels_first = shape[1] in _CHANNEL_COUNTS
+        channels, height, width = shape[1:] if self._channels_first else (shape[3], *shape[1:3])
+        self._grey = channels == 1
+        self.size = (height, width) if height and width else None
+        outputs = self._session.get_outputs()
+        scores = [out for out in outputs if out.type.startswith(("tensor(float", "tensor(double"))]
+        named = [out for out in scores if re.search("logit|prob|score", out.name.lower())]
+        self._output = (named or scores or outputs)[0].name
+
+    def __call__(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        batch = self._batch or max(_PIXELS_AT_ONCE * 3 // pixels[0].size, 1)
+        answers = np.concatenate(
+            [self._run(pixels[start : start + batch]) for start in range(0, len(pixels), batch)]
+        )
+        return answers.reshape(len(pixels), -1)
+
+    def _run(self, pixels: NDArray[np.uint8]) -> Any:
+        settings, count = self._settings, len(pixels)
+        values: Any = np.resize(pixels, (self._batch or count, *pixels.shape[1:])).astype(
+            np.float32
+        )
+        if self._grey:
+            values = values @ np.array(LUMA, np.float32)[:, None]
+        scale = settings.scale or (255 if self._type is np.uint8 else 1)
+        values = values[..., :: -1 if settings.bgr else 1] / np.float32(255 / scale)
+        values = (values - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
+        values = values.round() if self._type is np.uint8 else values
+        values = values.transpose(0, 3, 1, 2) if self._channels_first else values
+        inputs = {self._name: np.ascontiguousarray(values, self._type)}
+        return self._session.run([self._output], inputs)[0][:count]
+
+
+def _open_session(path: Path) -> Any:
+    runtime = import_extra("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4
+    # Idle threads would otherwise spin, and take the cores from torch.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:
+        raise InputError(
+            f"{path} cannot be loaded by ONNX Runtime ({describe(error)[:200]}). Export it again."
+        ) from error
