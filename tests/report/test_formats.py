@@ -193,6 +193,7 @@ def test_csv_keeps_names_but_defuses_formulas(awkward):
 
 def test_each_figure_is_saved_under_a_fixed_name(awkward):
     names = ["transfer", "attacks", "budget", "cost", "defences", "classes", "confusion", "gallery"]
+    names += ["examples", "cosine"]
     for name in names:
         assert (awkward.folder.path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (awkward.folder.path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -252,6 +253,7 @@ def test_the_terminal_cuts_nothing_at_80_columns(run, request):
     results = request.getfixturevalue(run)
     text = printed(results)
     assert max(map(len, text.splitlines())) <= 80
+    assert " \n" not in text
     words = set(text.split())
     for row in results.table.query("attack != 'clean'").itertuples():
         star = "*" if row.target == "cnn" else ""

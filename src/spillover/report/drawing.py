@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 ACCENT, GREY, INK = "#1f5fa8", "#9aa3ad", "#1d2329"
 PALETTE = [ACCENT, "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]  # Okabe and Ito's hues
-_WIDTH, _LINE = 5.6, 0.17  # inches
+WIDTH, LINE = 5.6, 0.17  # inches
 _LABEL_CHARACTERS = 28
 _STYLE = {
     "font.size": 10,
@@ -42,6 +42,8 @@ class Chart(NamedTuple):
     draw: Callable[["Figure"], None]
     footnote: str = ""
     """What must stay with the picture when it is copied elsewhere."""
+    secondary: bool = False
+    """Whether a page may fold it away."""
 
     def render(self, format: Literal["svg", "pdf", "png"]) -> bytes:
         import matplotlib.style
@@ -53,7 +55,7 @@ class Chart(NamedTuple):
             figure = Figure(layout="constrained")
             self.draw(figure)
             if self.footnote:
-                figure.supxlabel(_label(self.footnote, 80), fontsize=8)
+                figure.supxlabel(label(self.footnote, 80), fontsize=8)
             figure.savefig(buffer, format=format, dpi=150, metadata=_NO_DATES[format])
         return buffer.getvalue()
 
@@ -65,15 +67,8 @@ class Bar(NamedTuple):
     colour: str = ACCENT
 
 
-class Series(NamedTuple):
-    label: str
-    """Empty keeps it out of the legend."""
-    colour: str
-    points: Mapping[float, Rate]
-
-
 def bars(figure: "Figure", rows: Sequence[Bar], axis_label: str) -> None:
-    axes = _rows(figure, [row.label for row in rows], axis_label)
+    axes = row_axes(figure, [row.label for row in rows], axis_label)
     for position, (_, rate, colour) in enumerate(rows):
         if rate is None:
             axes.get_yticklabels()[position].set_fontweight("bold")
@@ -89,46 +84,16 @@ def bars(figure: "Figure", rows: Sequence[Bar], axis_label: str) -> None:
 def shifts(
     figure: "Figure", labels: Sequence[str], clean: Array, attacked: Array, axis_label: str
 ) -> None:
-    axes = _rows(figure, labels, axis_label, extra_height=0.3)
+    axes = row_axes(figure, labels, axis_label, extra_height=0.3)
     positions = np.arange(len(labels))
     axes.hlines(positions, 100 * clean, 100 * attacked, color=GREY, zorder=2)
-    for rates, label, fill, size in [
+    for rates, name, fill, size in [
         (clean, "clean", "white", 7),
         (attacked, "attacked", ACCENT, 6),
     ]:
-        axes.plot(100 * rates, positions, "o", color=ACCENT, mfc=fill, ms=size, label=label)
+        axes.plot(100 * rates, positions, "o", color=ACCENT, mfc=fill, ms=size, label=name)
     axes.set_xlim(-3, 103)
     figure.legend(loc="outside upper right", ncols=2)
-
-
-def curves(
-    figure: "Figure",
-    series: Sequence[Series],
-    ticks: Mapping[float, str],
-    axis_label: str,
-    scale: Literal["linear", "log"] = "linear",
-) -> None:
-    axes = figure.subplots()
-    legend = {}
-    for label, colour, points in series:
-        xs = sorted(points)
-        rate, low, high = 100 * np.array([points[x][:3] for x in xs]).T
-        errors = [rate - low, high - rate] if label else None
-        style = {"lw": 1.4, "ms": 5, "zorder": 3} if label else {"lw": 0.6, "ms": 3, "alpha": 0.5}
-        line = axes.errorbar(xs, rate, errors, fmt="o-", color=colour, capsize=2, **style)  # type: ignore[arg-type]
-        if label:
-            legend[line[0]] = _label(label)
-    axes.set(xscale=scale, xlabel=axis_label, ylabel="Mean black-box success (%)")
-    axes.set_xticks(list(ticks), list(ticks.values()))
-    axes.minorticks_off()
-    axes.set_ylim(0, min(101, axes.get_ylim()[1]))
-    axes.grid(axis="y")
-    # Labels are set afterwards, since a legend drops those that begin with an underscore.
-    lines, labels = list(legend), list(legend.values())
-    key = figure.legend(lines, ["-"] * len(lines), loc="outside upper center", ncols=2)
-    for text, label in zip(key.get_texts(), labels, strict=True):
-        text.set_text(label)
-    figure.set_size_inches(_WIDTH, 3 + _LINE * _most_lines(labels) * (len(labels) + 1) / 2)
 
 
 def heat_map(
@@ -138,14 +103,16 @@ def heat_map(
     rows: Sequence[str],
     columns: Sequence[str],
     axis_labels: tuple[str, str],
+    signed: bool = False,
 ) -> None:
-    """`heat` runs from 0 to 1, and NaN leaves a cell white."""
-    rows, columns = ([_label(name, 40) for name in names] for names in (rows, columns))
+    """`heat` runs from 0, or from −1 if `signed`, to 1. NaN leaves a cell white."""
+    rows, columns = ([label(name, 40) for name in names] for names in (rows, columns))
     axes = figure.subplots()
-    axes.pcolormesh(heat, cmap="Blues", vmin=0, vmax=1.1, edgecolors="white", lw=0.5)
+    colours, lowest = ("RdBu", -1.1) if signed else ("Blues", 0)
+    axes.pcolormesh(heat, cmap=colours, vmin=lowest, vmax=1.1, edgecolors="white", lw=0.5)
     for (row, column), value in np.ndenumerate(heat):
         if text := texts[row][column]:
-            colour = "white" if value > 0.65 else INK
+            colour = "white" if abs(value) > 0.65 else INK
             at = (column + 0.5, row + 0.5)
             axes.text(*at, text, color=colour, size=9, ha="center", va="center", in_layout=False)
     widest_row, widest_column = (_widest(names) for names in (rows, columns))
@@ -154,32 +121,38 @@ def heat_map(
     )
     axes.set_xticks(np.arange(len(columns)) + 0.5, columns, **slant)  # type: ignore[arg-type]
     axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
-    axes.set(xlabel=_label(axis_labels[0], 50), ylabel=axis_labels[1], ylim=(len(rows), 0))
+    axes.set(xlabel=label(axis_labels[0], 50), ylabel=axis_labels[1], ylim=(len(rows), 0))
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     cell_width = max(0.1 + _widest([text for line in texts for text in line]), 0.32)
-    cell_width = max(cell_width, 0.25 * _most_lines(columns))
+    cell_width = max(cell_width, 0.25 * most_lines(columns))
     figure.set_size_inches(
-        max(_WIDTH, 0.6 + max(widest_row, 0.7 * widest_column) + cell_width * len(columns)),
-        1 + 0.7 * widest_column + (0.14 + _LINE * _most_lines(rows)) * len(rows),
+        max(WIDTH, 0.6 + max(widest_row, 0.7 * widest_column) + cell_width * len(columns)),
+        1 + 0.7 * widest_column + (0.14 + LINE * most_lines(rows)) * len(rows),
     )
 
 
 def pictures(figure: "Figure", lines: Sequence[Mapping[str, Array]]) -> None:
-    figure.set_size_inches(_WIDTH, 2.1 * len(lines))
-    for row, line in zip(figure.subplots(len(lines), 3, squeeze=False), lines, strict=True):
+    across = len(lines[0])
+    width = max(WIDTH, 1.3 * across)
+    figure.set_size_inches(width, (0.3 + width / across) * len(lines))
+    for row, line in zip(figure.subplots(len(lines), across, squeeze=False), lines, strict=True):
         for axes, (caption, pixels) in zip(row, line.items(), strict=True):
             axes.imshow(pixels, interpolation="nearest")
-            axes.set_title(_label(caption), fontsize=9)
+            axes.set_title(label(caption, int(14 * width / across)), fontsize=9)
             axes.set_axis_off()
 
 
-def _rows(
-    figure: "Figure", labels: Sequence[str], axis_label: str, extra_height: float = 0
+def row_axes(
+    figure: "Figure",
+    labels: Sequence[str],
+    axis_label: str,
+    extra_height: float = 0,
+    row_height: float = 0.28,
 ) -> "Axes":
-    labels = [_label(label) for label in labels]
-    row_height = max(0.28, 0.02 + _LINE * _most_lines(labels))
-    figure.set_size_inches(_WIDTH, 0.8 + extra_height + row_height * len(labels))
+    labels = [label(name) for name in labels]
+    row_height = max(row_height, 0.02 + LINE * most_lines(labels))
+    figure.set_size_inches(WIDTH, 0.8 + extra_height + row_height * len(labels))
     axes = figure.subplots()
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel=axis_label, ylim=(len(labels) - 0.5, -0.5))
@@ -188,14 +161,14 @@ def _rows(
     return axes
 
 
-def _label(text: str, width: int = _LABEL_CHARACTERS) -> str:
+def label(text: str, width: int = _LABEL_CHARACTERS) -> str:
     return "\n".join(wrapped(text, width))
 
 
-def _most_lines(labels: Sequence[str]) -> int:
-    return max((label.count("\n") + 1 for label in labels), default=1)
+def most_lines(labels: Sequence[str]) -> int:
+    return max((text.count("\n") + 1 for text in labels), default=1)
 
 
 def _widest(labels: Sequence[str]) -> float:
     """Roughly, in inches."""
-    return 0.08 * max((len(line) for label in labels for line in label.splitlines()), default=0)
+    return 0.08 * max((len(line) for text in labels for line in text.splitlines()), default=0)

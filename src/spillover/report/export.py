@@ -10,7 +10,8 @@ import pandas as pd
 from spillover.errors import unknown
 from spillover.report import latex, markdown, page
 from spillover.report.focus import Focus
-from spillover.report.outline import Section, sections
+from spillover.report.layout import Section
+from spillover.report.outline import sections
 from spillover.report.results import Results
 from spillover.report.wording import visible
 from spillover.storage import write_atomically
@@ -26,7 +27,7 @@ _FILES = {
 _FIGURES = "figures"
 _SUMMARIES = [
     *["seeds", "transfer_means", "comparisons", "target_comparisons", "worst_case"],
-    *["defences", "defence_means", "distances"],
+    *["defences", "defence_means", "distances", "published", "sweep"],
 ]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 

@@ -22,6 +22,10 @@ class Finding(NamedTuple):
 
 
 def finding(focus: Focus) -> Finding:
+    if not focus.outcomes.attacks and focus.manifest.sweeps:
+        subject = listed(list(focus.results.sweep.surrogate.unique()))
+        scope = f"This run measures the accuracy of {subject}. No attack was scored."
+        return Finding("Accuracy under feature transformation", [scope])
     if not focus.outcomes.attacks:
         return Finding("No attack was scored", ["This run says nothing about robustness."])
     if focus.strongest is None:

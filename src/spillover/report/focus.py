@@ -59,6 +59,11 @@ class Focus:
         both = [*rows.itertuples(), *turned.itertuples()]
         return {(condition_of(row), row.against): row for row in both if row.n}
 
+    def rivals(self, eps: float) -> list[Condition]:
+        """The attacks at `eps` from the strongest one's surrogate, in the study's order."""
+        rows = where(self.means, kind="attack", surrogate=self.attack.surrogate, eps=eps)
+        return [condition_of(row) for row in rows.itertuples()]
+
     @property
     def success(self) -> str:
         """Success, defined."""
@@ -71,12 +76,17 @@ class Focus:
         behind = "" if defence == NO_DEFENCE else f", behind {defence}"
         return f"at ε = {budget(eps, self.manifest.norm)}{behind}"
 
-    def labelled(self, caption: str) -> str:
-        """`caption`, with what no table or figure may be read without."""
-        if self.outcomes.selected:
+    def labelled(self, caption: str, *, selected: bool = True) -> str:
+        """`caption`, with what no table or figure may be read without.
+
+        `selected` is false for figures that the study's selection of images does not apply to.
+        """
+        if self.outcomes.selected and selected:
             caption += f" Only the {counted(self.images, 'image')} that every model gets right."
         if self.manifest.protocol == "hog-paper":
             caption += " Scored on training images (protocol hog-paper)."
+        if self.manifest.labelled_by:
+            caption += f" Model-labelled: right means agreeing with {self.manifest.labelled_by}."
         return caption.strip()
 
 

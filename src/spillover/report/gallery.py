@@ -1,34 +1,28 @@
 """Clean images beside their adversarial versions."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from spillover.report.classes import class_name
 from spillover.report.focus import Focus
+from spillover.report.layout import Example
+from spillover.report.outcomes import Condition
 from spillover.report.statistics import Array
+from spillover.study.manifest import CLEAN, SetRecord
 
 _MOST_EXAMPLES = 6
+_MOST_LINES = 3
 _LONGEST_SIDE = 299
-
-
-class Example(NamedTuple):
-    image_id: str
-    pictures: dict[str, Array]
-    """The clean image, the attacked one and their amplified difference, by caption."""
 
 
 def examples(focus: Focus, target: str) -> list[Example]:
     """The first kept images, fooled or not, under the strongest attack's first seed."""
     outcomes, folder, attack = focus.outcomes, focus.results.folder, focus.attack
     seed, row = next(iter(outcomes.rows[attack][target].items()))
-    record = next(
-        record
-        for record in focus.manifest.sets
-        if (record.surrogate, record.attack, record.eps, record.seed) == (*attack[:3], seed)
-    )
+    record = next(record for record in _records(focus, attack) if record.seed == seed)
     found = []
     for image_id in focus.manifest.gallery:
         if image_id not in outcomes.ids:
@@ -55,6 +49,23 @@ def examples(focus: Focus, target: str) -> list[Example]:
         if len(found) == _MOST_EXAMPLES:
             break
     return found
+
+
+def side_by_side(focus: Focus, attacks: Sequence[Condition]) -> list[dict[str, Array]]:
+    """The first kept images, clean and as each attack left them at its first seed."""
+    folder, lines = focus.results.folder, []
+    for image_id in focus.manifest.gallery[:_MOST_LINES]:
+        files = {CLEAN: folder.original(image_id)}
+        files |= {a.attack: folder.image(_records(focus, a)[0], image_id) for a in attacks}
+        read = {name: _read(file) for name, file in files.items()}
+        line = {name: _shrunk(pixels) for name, pixels in read.items() if pixels is not None}
+        if len(line) == len(files):
+            lines.append(line)
+    return lines
+
+
+def _records(focus: Focus, attack: Condition) -> list[SetRecord]:
+    return [s for s in focus.manifest.sets if (s.surrogate, s.attack, s.eps) == attack[:3]]
 
 
 def _read(file: Path) -> Array | None:

@@ -1,9 +1,12 @@
-"""A table's content, apart from the format that shows it. All text is raw: formats escape it."""
+"""A report's content, apart from the format that shows it. All text is raw: formats escape it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple, Self
+
+from spillover.report.drawing import Chart
+from spillover.report.statistics import Array
 
 
 class Cell(NamedTuple):
@@ -75,6 +78,23 @@ class Table:
     def column_texts(self, position: int) -> list[str]:
         cells = [line[position] for line in self.cells]
         return [text for cell in cells for text in (cell.text, *cell.details)]
+
+
+class Example(NamedTuple):
+    image_id: str
+    pictures: dict[str, Array]
+    """The clean image, the attacked one and their amplified difference, by caption."""
+
+
+class Section(NamedTuple):
+    title: str
+    text: str = ""
+    facts: Sequence[tuple[str, str]] = ()
+    charts: Sequence[Chart] = ()
+    tables: Sequence[Table] = ()
+    examples: Sequence[Example] = ()
+    stand_ins: Sequence[Chart] = ()
+    """Charts of what the page shows as a table or as examples, for use outside it."""
 
 
 def fitting(sizes: Sequence[int], room: int) -> list[slice]:

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from spillover.report.findings import finding, warnings
 from spillover.report.focus import Focus
-from spillover.report.layout import Cell, Table
-from spillover.report.outline import Section
+from spillover.report.layout import Cell, Section, Table
 from spillover.report.wording import visible
 
 # An underscore inside a word is plain text. A leading sign or number would start a list.

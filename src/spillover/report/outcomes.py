@@ -84,7 +84,11 @@ class Outcomes:
         return [condition for condition, kind in self.kinds.items() if kind == "attack"]
 
     def black_box_targets(self, condition: Condition) -> list[str]:
-        return [t for t in self.rows[condition] if (condition.surrogate, t) not in self.white_box]
+        return [
+            t
+            for t in self.rows.get(condition, {})
+            if (condition.surrogate, t) not in self.white_box
+        ]
 
     def successes(
         self, conditions: Sequence[Condition], targets: Iterable[str]

@@ -1,13 +1,11 @@
 """What the report says, and in which order. Every format is made from this."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
-from spillover.report import charts, grids, tables
-from spillover.report.drawing import Chart
+from spillover.report import charts, grids, reproduction, sweeps, tables
 from spillover.report.focus import Focus
-from spillover.report.gallery import Example, examples
-from spillover.report.layout import Table
+from spillover.report.gallery import examples
+from spillover.report.layout import Section, Table
 from spillover.report.wording import NORMS, budget, counted, listed
 from spillover.study.manifest import NO_DEFENCE
 
@@ -16,21 +14,12 @@ _MOST_NAMES = 12
 _FEW_IMAGES_A_CLASS = 10
 
 
-class Section(NamedTuple):
-    title: str
-    text: str = ""
-    facts: Sequence[tuple[str, str]] = ()
-    charts: Sequence[Chart] = ()
-    tables: Sequence[Table] = ()
-    examples: Sequence[Example] = ()
-    stand_ins: Sequence[Chart] = ()
-    """Charts of what the page shows as a table or as examples, for use outside it."""
-
-
 def sections(focus: Focus) -> list[Section]:
     """The sections that have something to show."""
     candidates = [
         Section("Threat model", facts=list(_threat_model(focus))),
+        reproduction.section(focus),
+        sweeps.preservation(focus),
         _transfer(focus),
         Section(
             "Attacks and their controls",
@@ -41,12 +30,17 @@ def sections(focus: Focus) -> list[Section]:
         ),
         Section(
             "Budget and cost",
-            charts=[*charts.success_by_budget(focus), *charts.success_by_cost(focus)],
+            charts=[
+                *charts.success_by_budget(focus),
+                *charts.success_by_cost(focus),
+                *sweeps.success_by_setting(focus),
+            ],
         ),
         Section("Defences", charts=[*charts.defence_shifts(focus)], tables=defence_tables(focus)),
         *_most_fooled_target(focus),
         Section(
             "Perturbation size",
+            charts=[*charts.similarity(focus)],
             tables=_filled([tables.distance_table(focus, eps) for eps in focus.budgets]),
         ),
     ]
@@ -156,7 +150,7 @@ def _most_fooled_target(focus: Focus) -> Iterator[Section]:
         "Gallery",
         f"The answers of {subject}. The images were not chosen for their outcome.",
         examples=shown,
-        stand_ins=[*charts.gallery(focus, shown)],
+        stand_ins=[*charts.gallery(focus, shown), *charts.each_attacks_images(focus)],
     )
 
 

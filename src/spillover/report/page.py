@@ -13,7 +13,8 @@ from PIL import Image
 from spillover import __version__
 from spillover.report.findings import finding, warnings
 from spillover.report.focus import Focus
-from spillover.report.outline import Section, provenance, transfer_tables
+from spillover.report.layout import Section
+from spillover.report.outline import provenance, transfer_tables
 from spillover.report.results import Results
 from spillover.report.statistics import Array
 from spillover.report.wording import visible

@@ -85,7 +85,8 @@ def transfer_means(outcomes: Outcomes) -> pd.DataFrame:
                 )
             )
     columns = [*Condition._fields, "kind", "targets", *SUCCESS, "gradient_passes"]
-    return pd.DataFrame(records, columns=columns)
+    means = pd.DataFrame(records, columns=columns)
+    return means.assign(pareto=_on_pareto_front(means))
 
 
 def contests(outcomes: Outcomes) -> list[list[Condition]]:
@@ -118,6 +119,17 @@ def _with_controls(
         for control in controls(outcomes, attack):
             if control != attack.noise:
                 yield control, targets[attack]
+
+
+def _on_pareto_front(means: pd.DataFrame) -> Array:
+    """Whether no rival attack does better for no more passes, or as well for fewer."""
+    front = np.zeros(len(means), dtype=bool)
+    attacks = means[(means.kind == "attack") & means.success_rate.notna()]
+    for _, rivals in attacks.groupby(["surrogate", "eps", "defence"]):
+        merits = np.stack([rivals.success_rate, -rivals.gradient_passes], axis=1)
+        leads = merits[None] - merits[:, None]
+        front[rivals.index] = ~((leads >= 0).all(axis=2) & (leads > 0).any(axis=2)).any(axis=1)
+    return front
 
 
 def _interval(name: str, rate: Array, n: Array) -> dict[str, Any]:

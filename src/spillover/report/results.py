@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from spillover.errors import InputError, unknown
-from spillover.report import classes, comparisons, rates, worst_case
+from spillover.report import classes, comparisons, published, rates, worst_case
 from spillover.report.outcomes import CELL_KEY, Condition, Outcomes
-from spillover.report.statistics import Difference
+from spillover.report.statistics import Difference, wilson
 from spillover.report.wording import budget, counted
 from spillover.study.folder import DISTANCES, RunFolder
 from spillover.study.manifest import CLEAN, NO_DEFENCE, NO_SURROGATE, NOISE
@@ -80,11 +80,31 @@ class Results:
         return worst_case.defences_over_targets(self.outcomes)
 
     @cached_property
-    def distances(self) -> pd.DataFrame:
-        """The mean size of each set's perturbations. PSNR leaves out unchanged images."""
+    def published(self) -> pd.DataFrame:
+        """Each of a paper's figures beside the run's, with the paired gain over its baseline."""
+        return published.beside_ours(self.outcomes, self.manifest.published)
+
+    @cached_property
+    def sweep(self) -> pd.DataFrame:
+        """Each swept surrogate's accuracy, over all images, under each feature transformation."""
+        if not self.manifest.sweeps:
+            return pd.DataFrame(columns=["surrogate", "site", "strategy", "signed", "r", "n"])
+        sweep = self.folder.read_sweep()
+        low, high = wilson(accuracy := sweep.n_correct / sweep.n, sweep.n)
+        return sweep.assign(accuracy=accuracy, accuracy_low=low, accuracy_high=high)
+
+    @property
+    def image_distances(self) -> pd.DataFrame:
+        """The size of each image's perturbation in each set."""
         images = self.folder.read_distances()
         if self.outcomes.selected:
             images = images[images["id"].isin(self.outcomes.ids[self.outcomes.scored.any(axis=0)])]
+        return images
+
+    @cached_property
+    def distances(self) -> pd.DataFrame:
+        """The mean size of each set's perturbations. PSNR leaves out unchanged images."""
+        images = self.image_distances
         images = images.assign(psnr=images.psnr.replace(np.inf, np.nan), same=images.linf == 0)
         set_key = CELL_KEY[:4]
         sets = images.groupby(set_key, observed=True, sort=False).agg(

@@ -21,7 +21,7 @@ from spillover.study.folder import DISTANCES
 from spillover.study.manifest import NO_DEFENCE, NOISE, shuffled
 
 _ATTACKS = Heading("attack", "surrogate")
-_PAIRED = (
+PAIRED = (
     "Differences are in points, on the same images, with 95% intervals. One is inconclusive "
     "unless p < 0.05 after Holm's correction."
 )
@@ -29,6 +29,7 @@ _PAIRED = (
 
 def comparison_table(focus: Focus, eps: float) -> Table:
     attacks = where(focus.means, eps=eps, kind="attack")
+    costs_differ = attacks.gradient_passes.nunique() > 1
     lines = []
     for row in attacks.itertuples():
         leader = highest(where(attacks, surrogate=row.surrogate), "success_rate").attack
@@ -36,7 +37,9 @@ def comparison_table(focus: Focus, eps: float) -> Table:
         lines.append(
             {
                 "transfer mean": _success(row),
-                "gradient passes": Cell(f"{row.gradient_passes:,}"),
+                "gradient passes": Cell(
+                    f"{row.gradient_passes:,}", ("Pareto front",) * (costs_differ and row.pareto)
+                ),
                 **{
                     f"against {name}": _difference(focus.compared[condition_of(row), rival])
                     for name, rival in rivals.items()
@@ -46,7 +49,7 @@ def comparison_table(focus: Focus, eps: float) -> Table:
         )
     return _table(
         f"Paired comparisons {focus.at(eps, focus.defence)}",
-        focus.labelled(f"Mean success (%) on black-box targets. {_PAIRED}"),
+        focus.labelled(f"Mean success (%) on black-box targets. {PAIRED}"),
         _ATTACKS,
         [Heading(row.attack, row.surrogate) for row in attacks.itertuples()],
         lines,
@@ -84,7 +87,7 @@ def defence_table(focus: Focus, eps: float, *, by_target: bool) -> Table:
         f"Defences {scope} {focus.at(eps)}",
         focus.labelled(
             "Ranked by accuracy (%) under attack over all images: an image counts only if it is "
-            f"classified right under every attack. {_PAIRED}"
+            f"classified right under every attack. {PAIRED}"
         ),
         Heading("defence", "target" if by_target else ""),
         [Heading(row.defence, _target(row) if by_target else "") for row in rows],

@@ -6,10 +6,11 @@ from operator import attrgetter
 
 from rich import box
 from rich.cells import cell_len
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from spillover.report import reproduction, sweeps
 from spillover.report.findings import finding, warnings
 from spillover.report.focus import Focus
 from spillover.report.layout import Cell, Table, fitting
@@ -30,25 +31,35 @@ def print_results(results: Results, console: Console) -> None:
     too_many = sum(len(t.rows) * len(t.columns) for t in transfer if t.secondary) > _MOST_CELLS
     shown = [table for table in transfer if not (too_many and table.secondary)]
     shown += [table for table in defence_tables(focus) if not table.secondary]
+    shown += [*sweeps.preservation_tables(focus), *reproduction.tables(focus)]
     for caption, tables in groupby(shown, attrgetter("caption")):
-        console.print()
+        console.line()
         for wide in tables:
             table = wide if _is_compact(console, wide) else wide.upright(most_columns=0)
-            console.print(_text(console, table.title, "bold"))
+            _print(console, _text(console, table.title, "bold"))
             for panel in _panels(console, table):
-                console.print(panel, "")
-        console.print(_text(console, caption, "dim"))
+                _print(console, panel, "")
+        _print(console, _text(console, caption, "dim"))
     if too_many:
-        console.print("The tables for other budgets and defences are in report.html.")
+        _print(console, "The tables for other budgets and defences are in report.html.")
     headline, paragraphs = finding(focus)
-    console.print()
-    console.print(_text(console, headline, "bold"))
+    console.line()
+    _print(console, _text(console, headline, "bold"))
     for paragraph in paragraphs:
-        console.print("", _text(console, paragraph), sep="\n")
+        _print(console, "", _text(console, paragraph))
     remarks = [Text("Note: ", "dim") + _text(console, note) for note in results.manifest.notes]
     remarks += [Text("Warning: ", "yellow") + _text(console, line) for line in warnings(focus)]
     if remarks:
-        console.print("", *remarks, sep="\n")
+        _print(console, "", *remarks)
+
+
+def _print(console: Console, *blocks: RenderableType) -> None:
+    """Print each block without the spaces that padding and wrapping leave at the ends of lines."""
+    for block in blocks:
+        for segments in console.render_lines(block, pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            console.print(line, soft_wrap=True)
 
 
 def _is_compact(console: Console, table: Table) -> bool:
