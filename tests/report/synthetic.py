@@ -22,8 +22,13 @@ def cell(attack, target, surrogate="cnn", eps=EPS, seed=0, defence="none"):
     return surrogate, attack, eps, seed, defence, target
 
 
-def write_run(path, labels, answers, *, target_labels=None, dead=(), pictures=0, **fields):
-    """`answers` maps a `cell` to its predictions: a list, or a dict by image number."""
+def write_run(
+    path, labels, answers, *, target_labels=None, dead=(), pictures=0, facts=None, **fields
+):
+    """`answers` maps a `cell` to its predictions: a list, or a dict by image number.
+
+    `facts` gives, by attack, more fields of its sets.
+    """
     folder = RunFolder(path)
     path.mkdir(parents=True, exist_ok=True)
     labels = np.asarray(labels)
@@ -63,7 +68,8 @@ def write_run(path, labels, answers, *, target_labels=None, dead=(), pictures=0,
         ],
         "gallery": ids.to_pylist()[:pictures],
     }
-    manifest = Manifest(sets=list(sets.values()), **defaults | fields)
+    records = [s.model_copy(update=(facts or {}).get(s.attack)) for s in sets.values()]
+    manifest = Manifest(sets=records, **defaults | fields)
     folder.write_manifest(manifest)
     _write_pictures(folder, manifest)
     return Results.open(path)

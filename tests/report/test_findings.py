@@ -1,7 +1,8 @@
 import pytest
-from report.synthetic import cell, write_run
 
-from spillover.report.findings import finding, warnings
+from report.synthetic import cell, write_run
+from spillover.report.cautions import warnings
+from spillover.report.findings import finding
 from spillover.report.focus import Focus
 
 

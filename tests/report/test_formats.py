@@ -10,9 +10,9 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from report.synthetic import EPS, cell, random_run, write_run
 from rich.console import Console
 
+from report.synthetic import EPS, cell, random_run, write_run
 from spillover.errors import InputError
 from spillover.report import latex, markdown
 from spillover.report.export import export, save_run_outputs

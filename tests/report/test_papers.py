@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from report.synthetic import EPS, cell, random_run, write_run
-from report.test_formats import headings, printed
 from scipy.stats import binomtest
 
+from report.synthetic import EPS, cell, random_run, write_run
+from report.test_formats import headings, printed
 from spillover.report import latex, markdown, reproduction
 from spillover.report.export import export, save_run_outputs
 from spillover.report.focus import Focus

@@ -2,11 +2,11 @@ import math
 
 import numpy as np
 import pytest
-from report.synthetic import EPS, cell, random_run, write_run
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
+from report.synthetic import EPS, cell, random_run, write_run
 from spillover.errors import InputError
 from spillover.report.results import Results
 

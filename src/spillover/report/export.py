@@ -11,7 +11,7 @@ from spillover.errors import unknown
 from spillover.report import latex, markdown, page
 from spillover.report.focus import Focus
 from spillover.report.layout import Section
-from spillover.report.outline import sections
+from spillover.report.outline import opening, sections
 from spillover.report.results import Results
 from spillover.report.wording import visible
 from spillover.storage import write_atomically
@@ -28,6 +28,7 @@ _FIGURES = "figures"
 _SUMMARIES = [
     *["seeds", "transfer_means", "comparisons", "target_comparisons", "worst_case"],
     *["defences", "defence_means", "distances", "published", "sweep"],
+    *["exposure", "mitigations"],
 ]
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
@@ -85,7 +86,11 @@ def _documents(focus: Focus, format: Format | None) -> Iterator[tuple[str, str |
     if format in (None, "markdown"):
         yield _FILES["markdown"], markdown.document(focus, outline, _FIGURES)
     if format in (None, "latex"):
-        yield _FILES["latex"], latex.document([t for section in outline for t in section.tables])
+        tables = [table for section in outline for table in section.tables]
+        yield (
+            _FILES["latex"],
+            latex.document(tables, opening(focus) if focus.manifest.audit else None),
+        )
     yield from _figures(outline)
 
 

@@ -1,24 +1,18 @@
-"""What a run shows, in plain words, and what a reader should be careful of."""
+"""What a run shows, in plain words."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from spillover.report.focus import Focus, highest, where
+from spillover.report.layout import Finding
 from spillover.report.statistics import ALPHA, INCONCLUSIVE
-from spillover.report.wording import counted, interval, listed, percent, points, signed_interval
-from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, shuffled
+from spillover.report.wording import interval, listed, percent, points, signed_interval
+from spillover.study.manifest import NO_DEFENCE, NOISE, shuffled
 
-_FEW_IMAGES = 30
-_WEAK_WHITE_BOX = 0.5
 _NOT_PROOF = (
     "A low rate shows only that these attacks failed. It is not proof of robustness: another "
     "surrogate, a stronger attack or access to the target may succeed."
 )
-
-
-class Finding(NamedTuple):
-    headline: str
-    paragraphs: list[str]
 
 
 def finding(focus: Focus) -> Finding:
@@ -40,10 +34,6 @@ def finding(focus: Focus) -> Finding:
         [_NOT_PROOF],
     ]
     return Finding(_headline(focus), [" ".join(sentences) for sentences in paragraphs if sentences])
-
-
-def warnings(focus: Focus) -> list[str]:
-    return [*_about_the_run(focus), *_about_the_images(focus), *_about_the_attacks(focus)]
 
 
 def _headline(focus: Focus) -> str:
@@ -79,7 +69,7 @@ def _strongest(focus: Focus) -> Iterator[str]:
 
 
 def _white_box(focus: Focus) -> Iterator[str]:
-    rows = where(focus.results.seeds, white_box=True, defence=focus.defence)
+    rows = focus.white_box
     if focus.strongest is not None:
         rows = where(rows, **focus.attack._asdict())
     if row := highest(rows, "success_rate"):
@@ -94,7 +84,7 @@ def _against_controls(focus: Focus) -> Iterator[str]:
     ]:
         rate = highest(where(means, attack=control), "success_rate")
         if rate and (row := _comparison(focus, control)):
-            yield f"{words} reached {percent(rate.success_rate)}%: {_margin(row, 'the attack')}."
+            yield f"{words} reached {percent(rate.success_rate)}%: {margin(row, 'the attack')}."
 
 
 def _against_runner_up(focus: Focus) -> Iterator[str]:
@@ -103,7 +93,7 @@ def _against_runner_up(focus: Focus) -> Iterator[str]:
     second = highest(rivals[rivals.attack != best.attack], "success_rate")
     if second and (row := _comparison(focus, second.attack)):
         rate = percent(second.success_rate)
-        yield f"The next attack, {second.attack}, reached {rate}%: {_margin(row, best.attack)}."
+        yield f"The next attack, {second.attack}, reached {rate}%: {margin(row, best.attack)}."
 
 
 def _across_targets(focus: Focus) -> Iterator[str]:
@@ -133,12 +123,12 @@ def _best_defence(focus: Focus) -> Iterator[str]:
             f"Behind {name}, {percent(best.adversarial_accuracy)}% of all images were classified "
             "right under every attack, against "
             f"{percent(undefended.adversarial_accuracy)}% with no defence: "
-            f"{_margin(best, 'the defence')}. Clean accuracy changed by "
-            f"{points(-best.clean_cost)} points. The attacks were not adapted to the defence."
+            f"{margin(best, 'the defence')}. Clean accuracy changed by "
+            f"{points(-best.clean_cost)} points. Those attacks were not adapted to the defence."
         )
 
 
-def _margin(row: Any, subject: str) -> str:
+def margin(row: Any, subject: str) -> str:
     size = f"{points(row.difference)} points; 95% interval {signed_interval(row.low, row.high)}"
     if row.verdict != INCONCLUSIVE:
         return f"{subject} is measurably {'ahead' if row.difference > 0 else 'behind'} ({size})"
@@ -153,60 +143,3 @@ def _comparison(focus: Focus, other: str) -> Any:
 def _targets_beyond_noise(focus: Focus) -> Any:
     tests = where(focus.results.target_comparisons, **focus.attack._asdict())
     return where(tests, against=NOISE, verdict="higher")
-
-
-def _about_the_run(focus: Focus) -> Iterator[str]:
-    for name, cause in focus.manifest.failures.items():
-        yield f"The model {name} failed, so its results are missing: {cause}"
-    if focus.manifest.protocol == "hog-paper":
-        yield (
-            "Models were scored on training images (protocol hog-paper), so these accuracies do "
-            "not hold for new images."
-        )
-    if missing := focus.outcomes.unusable_cells:
-        yield f"Left out for lack of clean or attacked predictions: {counted(missing, 'cell')}."
-
-
-def _about_the_images(focus: Focus) -> Iterator[str]:
-    table, seeds = focus.results.table, focus.results.seeds
-    if focus.outcomes.selected:
-        yield (
-            f"Statistics cover only the {focus.images:,} of {len(focus.outcomes.ids):,} images "
-            "that every model gets right when clean and undefended."
-        )
-    if table.n.nunique() > 1:
-        yield (
-            f"Cells cover between {table.n.min():,} and {table.n.max():,} images. Comparisons use "
-            "only the images that both sides share."
-        )
-    if names := list(seeds[seeds.n_correct == 0].target.unique()):
-        yield f"Success is undefined where no clean image was classified right: {listed(names)}."
-    if names := list(seeds[seeds.n_correct.between(1, _FEW_IMAGES - 1)].target.unique()):
-        yield f"Some rates rest on fewer than {_FEW_IMAGES} images, for {listed(names)}."
-    clean = where(table, attack=CLEAN, defence=focus.defence)
-    guessing = (clean.n >= _FEW_IMAGES) & (clean.clean_low * len(focus.manifest.classes) <= 1)
-    if names := list(clean[guessing].target.unique()):
-        yield f"Clean accuracy is near chance, so success means little, for {listed(names)}."
-    if row := highest(table[table.abstentions > 0], "abstentions"):
-        yield (
-            f"An abstention is never a right answer. The most in one cell is {row.abstentions:,} "
-            f"of {row.n:,}, by {row.target} (defence {row.defence}, {row.attack} images)."
-        )
-
-
-def _about_the_attacks(focus: Focus) -> Iterator[str]:
-    distances = focus.results.distances
-    dead = distances[distances.dead_gradients > 0]
-    if row := highest(dead, "dead_gradients"):
-        yield (
-            f"Gradients were zero or not finite under {listed(list(dead.attack.unique()))}, at "
-            f"worst for {row.dead_gradients:,} of {row.n:,} images (on {row.surrogate}). The "
-            "attack failed there, which says nothing about robustness."
-        )
-    own = where(focus.results.seeds, white_box=True, defence=focus.defence)
-    best = own.groupby("target", sort=False).success_rate.max()
-    if names := list(best[best < _WEAK_WHITE_BOX].index):
-        yield (
-            f"Even white-box, no attack reached {_WEAK_WHITE_BOX:.0%} success on {listed(names)}. "
-            "The attacks or the budget may be too weak to show much."
-        )

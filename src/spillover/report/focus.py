@@ -40,6 +40,12 @@ class Focus:
         return rows[rows.n_correct > 0].sort_values("success_rate", ascending=False, kind="stable")
 
     @cached_property
+    def white_box(self) -> pd.DataFrame:
+        """The rows of `seeds` for attacks that took the target's own gradients."""
+        rows = where(self.results.seeds, white_box=True, defence=self.defence)
+        return rows[~rows.attack.isin([attack.attack for attack in self.outcomes.queries])]
+
+    @cached_property
     def pooled(self) -> dict[tuple[Condition, str], Any]:
         """The rows of `seeds`, by condition and target."""
         return {(condition_of(row), row.target): row for row in self.results.seeds.itertuples()}

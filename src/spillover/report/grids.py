@@ -11,7 +11,6 @@ from spillover.report.wording import MISSING, interval, percent
 from spillover.study.manifest import NO_SURROGATE, NOISE
 
 _CLEAN_ROWS = [Heading("clean accuracy"), Heading("n right when clean")]
-_WHITE_BOX = "* White-box: the images were crafted on this model"
 
 
 def transfer_table(focus: Focus, eps: float, defence: str) -> Table:
@@ -26,7 +25,7 @@ def transfer_table(focus: Focus, eps: float, defence: str) -> Table:
     if not means:
         title = f"Controls (%) {focus.at(eps, defence)}" if eps else "Clean accuracy (%)"
         return replace(grid, title=title, caption=focus.labelled(caption))
-    caption += f" {_WHITE_BOX}, which is left out of the transfer mean."
+    caption += f" {_star(focus)}, which is left out of the transfer mean."
     cells = [
         [*line, _success(means[row], None) if row in means else Cell()]
         for row, line in zip(grid.rows, grid.cells, strict=True)
@@ -44,7 +43,7 @@ def transfer_table(focus: Focus, eps: float, defence: str) -> Table:
 
 
 def accuracy_table(focus: Focus, eps: float) -> Table:
-    caption = f"The share of all images classified right, with its 95% interval. {_WHITE_BOX}."
+    caption = f"The share of all images classified right, with its 95% interval. {_star(focus)}."
     return replace(
         _grid(focus, eps, focus.defence, lambda row, _: accuracy_cell(row)),
         title=f"Accuracy (%) {focus.at(eps, focus.defence)}",
@@ -54,7 +53,7 @@ def accuracy_table(focus: Focus, eps: float) -> Table:
 
 
 def seed_table(focus: Focus, eps: float) -> Table:
-    caption = f"The mean ± the standard deviation of the seeds' success rates. {_WHITE_BOX}."
+    caption = f"The mean ± the standard deviation of the seeds' success rates. {_star(focus)}."
     return replace(
         _grid(focus, eps, focus.defence, _spread),
         title=f"Spread over seeds (%) {focus.at(eps, focus.defence)}",
@@ -69,6 +68,11 @@ def rate_cell(rate: float, low: float, high: float, *details: str) -> Cell:
 
 def accuracy_cell(row: Any) -> Cell:
     return rate_cell(row.adversarial_accuracy, row.adversarial_low, row.adversarial_high)
+
+
+def _star(focus: Focus) -> str:
+    access = "White-box or by queries" if focus.outcomes.queries else "White-box"
+    return f"* {access}: the images were crafted on this model"
 
 
 def _grid(focus: Focus, eps: float, defence: str, show: Callable[[Any, Any], Cell]) -> Table:

@@ -3,7 +3,7 @@ r"""The tables as LaTeX that needs only booktabs, and compiles with any engine a
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from spillover.report.layout import Cell, Table, fitting
+from spillover.report.layout import Cell, Finding, Table, fitting
 from spillover.report.wording import visible, wrapped
 
 _PREAMBLE = r"""% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit the line.
@@ -39,10 +39,11 @@ _ACCENTS = dict(
 )
 
 
-def document(tables: Sequence[Table]) -> str:
+def document(tables: Sequence[Table], opening: Finding | None = None) -> str:
     floats = [text for table in tables for text in _floats(table)]
     batches = ["\n".join(floats[batch]) for batch in fitting([1] * len(floats), _MOST_FLOATS)]
-    return _PREAMBLE + "\n" + "\n\\clearpage\n\n".join(batches)
+    words = "\n".join(_prose(opening)) if opening else ""
+    return _PREAMBLE + "\n" + words + "\n\\clearpage\n\n".join(batches)
 
 
 def escape(text: str) -> str:
@@ -60,6 +61,14 @@ def _character(char: str) -> str:
     for mark in marks:
         letter = f"\\{_ACCENTS[mark]}{{{letter}}}"
     return letter
+
+
+def _prose(finding: Finding) -> Iterator[str]:
+    yield rf"\paragraph{{{escape(finding.headline)}.}}"
+    yield from (f"{escape(paragraph)}\n" for paragraph in finding.paragraphs)
+    if finding.bullets:
+        items = [rf"\item {escape(bullet)}" for bullet in finding.bullets]
+        yield from [r"\begin{itemize}", *items, r"\end{itemize}", ""]
 
 
 def _floats(table: Table) -> Iterator[str]:

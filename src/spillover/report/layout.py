@@ -86,6 +86,13 @@ class Example(NamedTuple):
     """The clean image, the attacked one and their amplified difference, by caption."""
 
 
+class Finding(NamedTuple):
+    headline: str
+    paragraphs: list[str]
+    bullets: Sequence[str] = ()
+    """A list that the last paragraph introduces."""
+
+
 class Section(NamedTuple):
     title: str
     text: str = ""

@@ -3,9 +3,10 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from spillover.report.findings import finding, warnings
+from spillover.report.cautions import warnings
 from spillover.report.focus import Focus
 from spillover.report.layout import Cell, Section, Table
+from spillover.report.outline import opening
 from spillover.report.wording import visible
 
 # An underscore inside a word is plain text. A leading sign or number would start a list.
@@ -15,8 +16,8 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 def document(focus: Focus, sections: Sequence[Section], figures: str) -> str:
     """`figures` is the folder of the charts' PNG files."""
-    headline, paragraphs = finding(focus)
-    blocks = [f"# {escape(headline)}", *map(escape, paragraphs)]
+    headline, paragraphs, bullets = opening(focus)
+    blocks = [f"# {escape(headline)}", *map(escape, paragraphs), _bullets(bullets)]
     for section in sections:
         blocks += [f"## {section.title}", escape(section.text)]
         blocks.append(_bullets(f"{name}: {fact}" for name, fact in section.facts))

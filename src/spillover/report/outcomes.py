@@ -71,10 +71,18 @@ class Outcomes:
         self.kinds: dict[Condition, str] = {}
         self.white_box: set[tuple[str, str]] = set()
         """Pairs of surrogate and target."""
+        self.queries: dict[Condition, int] = {}
+        """The query attacks' budgets."""
+        self.through: dict[Condition, str] = {}
+        """The defence that each adapted attack went through."""
         for row, cell in enumerate(self.cells.itertuples()):
             condition = Condition(cell.surrogate, cell.attack, cell.eps, cell.defence)
             self.rows.setdefault(condition, {}).setdefault(cell.target, {})[cell.seed] = row
             self.kinds[condition] = cell.kind
+            if cell.queries:
+                self.queries[condition] = cell.queries
+            if pd.notna(cell.through):
+                self.through[condition] = cell.through
             if cell.white_box:
                 self.white_box.add((cell.surrogate, cell.target))
 
@@ -123,7 +131,8 @@ class Outcomes:
 
 def _listed_cells(manifest: Manifest) -> pd.DataFrame:
     cells = [dict(record) | dict(cell) for record in manifest.sets for cell in record.cells]
-    frame = pd.DataFrame(cells, columns=[*CELL_KEY, "white_box", "kind", "gradient_passes"])
+    facts = ["white_box", "kind", "gradient_passes", "queries", "through"]
+    frame = pd.DataFrame(cells, columns=[*CELL_KEY, *facts])
     types = {"eps": float, "seed": np.int64, "white_box": bool, "gradient_passes": np.int64}
     return frame.astype(types).drop_duplicates(CELL_KEY, ignore_index=True)
 

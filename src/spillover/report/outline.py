@@ -2,10 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 
-from spillover.report import charts, grids, reproduction, sweeps, tables
+from spillover.report import (
+    audit_findings,
+    audit_tables,
+    charts,
+    findings,
+    grids,
+    reproduction,
+    sweeps,
+    tables,
+)
 from spillover.report.focus import Focus
 from spillover.report.gallery import examples
-from spillover.report.layout import Section, Table
+from spillover.report.layout import Finding, Section, Table
 from spillover.report.wording import NORMS, budget, counted, listed
 from spillover.study.manifest import NO_DEFENCE
 
@@ -14,9 +23,18 @@ _MOST_NAMES = 12
 _FEW_IMAGES_A_CLASS = 10
 
 
+def opening(focus: Focus) -> Finding:
+    audit = focus.manifest.audit
+    return audit_findings.finding(focus, audit) if audit else findings.finding(focus)
+
+
 def sections(focus: Focus) -> list[Section]:
     """The sections that have something to show."""
+    defences = Section(
+        "Defences", charts=[*charts.defence_shifts(focus)], tables=defence_tables(focus)
+    )
     candidates = [
+        *audit_tables.sections(focus),
         Section("Threat model", facts=list(_threat_model(focus))),
         reproduction.section(focus),
         sweeps.preservation(focus),
@@ -36,7 +54,7 @@ def sections(focus: Focus) -> list[Section]:
                 *sweeps.success_by_setting(focus),
             ],
         ),
-        Section("Defences", charts=[*charts.defence_shifts(focus)], tables=defence_tables(focus)),
+        *[defences] * (focus.manifest.audit is None),
         *_most_fooled_target(focus),
         Section(
             "Perturbation size",
@@ -47,9 +65,22 @@ def sections(focus: Focus) -> list[Section]:
     return [s for s in candidates if s.facts or s.charts or s.tables or s.examples]
 
 
+def leading_tables(focus: Focus) -> list[Table]:
+    """What a terminal or a notebook shows with the opening."""
+    if focus.manifest.audit:
+        return [t for s in audit_tables.sections(focus) for t in s.tables if not t.secondary]
+    return [
+        *transfer_tables(focus),
+        *[table for table in defence_tables(focus) if not table.secondary],
+        *sweeps.preservation_tables(focus),
+        *reproduction.tables(focus),
+    ]
+
+
 def transfer_tables(focus: Focus) -> list[Table]:
+    defences = [focus.defence] if focus.manifest.audit else focus.defences
     return _filled(
-        [grids.transfer_table(focus, eps, name) for name in focus.defences for eps in focus.budgets]
+        [grids.transfer_table(focus, eps, name) for name in defences for eps in focus.budgets]
     )
 
 
@@ -87,9 +118,8 @@ def provenance(focus: Focus) -> Iterator[tuple[str, str]]:
 def _threat_model(focus: Focus) -> Iterator[tuple[str, str]]:
     manifest, cells = focus.manifest, focus.outcomes.cells
     yield "Goal", "A class that the attacker chose." if manifest.targeted else "Any wrong answer."
-    if surrogates := _all(name for name in cells.surrogate.unique() if name):
-        limits = "No query to a black-box target, and no knowledge of its weights or defence."
-        yield "Access", f"The gradients of {surrogates}. {limits}"
+    if access := " ".join(_access(focus)):
+        yield "Access", access
     if budgets := _all(budget(eps, manifest.norm) for eps in focus.budgets if eps):
         pixels = "8-bit images of {} × {} pixels".format(*manifest.size)
         yield "Budget", f"{NORMS[manifest.norm]} distance up to ε = {budgets}, on {pixels}."
@@ -104,6 +134,19 @@ def _threat_model(focus: Focus) -> Iterator[tuple[str, str]]:
         yield "Seeds", seeds
 
 
+def _access(focus: Focus) -> Iterator[str]:
+    outcomes = focus.outcomes
+    by_gradients = [attack for attack in outcomes.attacks if attack not in outcomes.queries]
+    if surrogates := _all(dict.fromkeys(attack.surrogate for attack in by_gradients)):
+        yield f"The gradients of {surrogates}."
+    if queried := _all(dict.fromkeys(attack.surrogate for attack in outcomes.queries)):
+        yield f"The scores of {queried}, up to {max(outcomes.queries.values()):,} times an image."
+    if known := _all(dict.fromkeys(outcomes.through.values())):
+        yield f"For the attacks that go through one, knowledge of the defence: {known}."
+    if surrogates and not (queried or known):
+        yield "No query to a black-box target, and no knowledge of its weights or defence."
+
+
 def _all(names: Iterable[str]) -> str:
     return listed(list(names), most=_MOST_NAMES)
 
@@ -113,12 +156,12 @@ def _transfer(focus: Focus) -> Section:
     others = [grids.accuracy_table(focus, eps) for eps in focus.budgets if eps]
     if focus.results.seeds.seeds.max() > 1:
         others += [grids.seed_table(focus, eps) for eps in focus.budgets if eps]
-    if focus.results.worst_case.attacks.max() > 1:
+    if focus.results.worst_case.attacks.max() > 1 and not focus.manifest.audit:
         others += [tables.worst_case_table(focus, eps) for eps in focus.budgets]
     leading = [table for table in success if not table.secondary]
     maps = [chart for table in leading for chart in charts.transfer_map(focus, table)]
     return Section(
-        "Transfer",
+        "Each attack" if focus.manifest.audit else "Transfer",
         charts=[*charts.success_by_target(focus)],
         tables=[*success, *_filled(others)],
         stand_ins=maps,

@@ -11,10 +11,10 @@ from markupsafe import Markup
 from PIL import Image
 
 from spillover import __version__
-from spillover.report.findings import finding, warnings
+from spillover.report.cautions import warnings
 from spillover.report.focus import Focus
 from spillover.report.layout import Section
-from spillover.report.outline import provenance, transfer_tables
+from spillover.report.outline import leading_tables, opening, provenance
 from spillover.report.results import Results
 from spillover.report.statistics import Array
 from spillover.report.wording import visible
@@ -31,13 +31,13 @@ def document(focus: Focus, sections: Sequence[Section]) -> str:
 
 
 def notebook_view(results: Results) -> str:
-    """The finding and the transfer tables."""
+    """The finding and the tables behind it."""
     focus = Focus(results)
-    return _render("notebook.html", focus, tables=transfer_tables(focus))
+    return _render("notebook.html", focus, tables=leading_tables(focus))
 
 
 def _render(template: str, focus: Focus, **values: Any) -> str:
-    values |= {"finding": finding(focus), "warnings": warnings(focus), "manifest": focus.manifest}
+    values |= {"finding": opening(focus), "warnings": warnings(focus), "manifest": focus.manifest}
     return _templates().get_template(template).render(values)
 
 

@@ -29,6 +29,7 @@ def cell_table(outcomes: Outcomes, distances: pd.DataFrame) -> pd.DataFrame:
         success_rate=success,
         **_interval("success", success, n_correct),
         gradient_passes=cells.gradient_passes,
+        queries=cells.queries,
         successes=successes,
         **_interval("clean", clean, n),
         **_interval("adversarial", adversarial, n),

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from spillover.errors import InputError, unknown
-from spillover.report import classes, comparisons, published, rates, worst_case
+from spillover.report import audit, classes, comparisons, published, rates, worst_case
 from spillover.report.outcomes import CELL_KEY, Condition, Outcomes
 from spillover.report.statistics import Difference, wilson
 from spillover.report.wording import budget, counted
@@ -28,6 +28,7 @@ class Results:
         self.folder = folder
         self.manifest = folder.read_manifest()
         self.outcomes = Outcomes(folder, self.manifest)
+        self._audited = self.manifest.audit.target if self.manifest.audit else None
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -78,6 +79,16 @@ class Results:
     def defence_means(self) -> pd.DataFrame:
         """The defences, ranked by the mean of that accuracy over black-box targets."""
         return worst_case.defences_over_targets(self.outcomes)
+
+    @cached_property
+    def exposure(self) -> pd.DataFrame:
+        """An audited target's worst case with no defence, for each budget and kind of attacker."""
+        return audit.by_attacker(self.outcomes, self._audited)
+
+    @cached_property
+    def mitigations(self) -> pd.DataFrame:
+        """Each defence's clean cost in an audit, and its gain against each attacker."""
+        return audit.mitigations(self.outcomes, self._audited)
 
     @cached_property
     def published(self) -> pd.DataFrame:

@@ -41,13 +41,13 @@ def comparison_table(focus: Focus, eps: float) -> Table:
                     f"{row.gradient_passes:,}", ("Pareto front",) * (costs_differ and row.pareto)
                 ),
                 **{
-                    f"against {name}": _difference(focus.compared[condition_of(row), rival])
+                    f"against {name}": difference_cell(focus.compared[condition_of(row), rival])
                     for name, rival in rivals.items()
                     if (condition_of(row), rival) in focus.compared
                 },
             }
         )
-    return _table(
+    return from_lines(
         f"Paired comparisons {focus.at(eps, focus.defence)}",
         focus.labelled(f"Mean success (%) on black-box targets. {PAIRED}"),
         _ATTACKS,
@@ -59,11 +59,11 @@ def comparison_table(focus: Focus, eps: float) -> Table:
 
 def worst_case_table(focus: Focus, eps: float) -> Table:
     rows = list(where(focus.results.worst_case, eps=eps, defence=focus.defence).itertuples())
-    return _table(
+    return from_lines(
         f"Worst case over attacks (%) {focus.at(eps, focus.defence)}",
         focus.labelled(
             "An image is lost if any of the attacks fools the target on it. Accuracy is over all "
-            "images, and intervals are 95%. * White-box."
+            "images, and intervals are 95%. * Crafted on this model."
         ),
         Heading("target"),
         [Heading(_target(row)) for row in rows],
@@ -83,7 +83,7 @@ def defence_table(focus: Focus, eps: float, *, by_target: bool) -> Table:
     ranked = focus.results.defences if by_target else focus.results.defence_means
     rows = list(where(ranked, eps=eps).itertuples())
     scope = "for each target" if by_target else "over black-box targets"
-    return _table(
+    return from_lines(
         f"Defences {scope} {focus.at(eps)}",
         focus.labelled(
             "Ranked by accuracy (%) under attack over all images: an image counts only if it is "
@@ -95,7 +95,7 @@ def defence_table(focus: Focus, eps: float, *, by_target: bool) -> Table:
             {
                 "rank": Cell(str(row.rank)),
                 "accuracy under attack": accuracy_cell(row)._replace(best=row.rank == 1),
-                "against none": Cell() if row.defence == NO_DEFENCE else _difference(row),
+                "against none": Cell() if row.defence == NO_DEFENCE else difference_cell(row),
                 "clean accuracy": Cell(percent(row.clean_accuracy), (f"n = {row.n:,}",)),
                 "clean change": Cell("" if row.defence == NO_DEFENCE else points(-row.clean_cost)),
             }
@@ -108,7 +108,7 @@ def defence_table(focus: Focus, eps: float, *, by_target: bool) -> Table:
 def class_table(focus: Focus, damage: pd.DataFrame) -> Table:
     measures = {"precision": "precision", "recall": "recall", "f1": "F1"}
     rows = damage.to_dict("records")
-    return _table(
+    return from_lines(
         "Precision, recall and F1 (%)",
         focus.labelled("Under attack, with the clean value below."),
         Heading("class"),
@@ -128,7 +128,7 @@ def class_table(focus: Focus, damage: pd.DataFrame) -> Table:
 def distance_table(focus: Focus, eps: float) -> Table:
     sets = where(focus.results.distances, eps=eps)
     means = sets.groupby(["surrogate", "attack"], sort=False)[list(DISTANCES)].mean()
-    return _table(
+    return from_lines(
         f"Size of the perturbations {focus.at(eps)}",
         focus.labelled("Means over images. L2 takes pixels from 0 to 1."),
         _ATTACKS,
@@ -147,7 +147,7 @@ def distance_table(focus: Focus, eps: float) -> Table:
     )
 
 
-def _table(
+def from_lines(
     title: str,
     caption: str,
     row_kind: Heading,
@@ -166,7 +166,7 @@ def _success(row: Any) -> Cell:
     return rate_cell(row.success_rate, row.success_low, row.success_high, f"n = {row.n_correct:,}")
 
 
-def _difference(row: Any) -> Cell:
+def difference_cell(row: Any) -> Cell:
     if pd.isna(row.difference):
         return Cell(MISSING)
     p_value = "p < 0.001" if row.p_holm < 0.001 else f"p = {row.p_holm:.3f}"

@@ -10,11 +10,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from spillover.report import reproduction, sweeps
-from spillover.report.findings import finding, warnings
+from spillover.report.cautions import warnings
 from spillover.report.focus import Focus
 from spillover.report.layout import Cell, Table, fitting
-from spillover.report.outline import defence_tables, transfer_tables
+from spillover.report.outline import leading_tables, opening
 from spillover.report.results import Results
 from spillover.report.wording import visible
 
@@ -27,11 +26,9 @@ _ASCII = str.maketrans({"ε": "eps", "–": "-", "−": "-", "∞": "inf", "×":
 def print_results(results: Results, console: Console) -> None:
     """Print the tables, then the finding and the warnings, which thus stay on the screen."""
     focus = Focus(results)
-    transfer = transfer_tables(focus)
-    too_many = sum(len(t.rows) * len(t.columns) for t in transfer if t.secondary) > _MOST_CELLS
-    shown = [table for table in transfer if not (too_many and table.secondary)]
-    shown += [table for table in defence_tables(focus) if not table.secondary]
-    shown += [*sweeps.preservation_tables(focus), *reproduction.tables(focus)]
+    leading = leading_tables(focus)
+    too_many = sum(len(t.rows) * len(t.columns) for t in leading if t.secondary) > _MOST_CELLS
+    shown = [table for table in leading if not (too_many and table.secondary)]
     for caption, tables in groupby(shown, attrgetter("caption")):
         console.line()
         for wide in tables:
@@ -41,12 +38,13 @@ def print_results(results: Results, console: Console) -> None:
                 _print(console, panel, "")
         _print(console, _text(console, caption, "dim"))
     if too_many:
-        _print(console, "The tables for other budgets and defences are in report.html.")
-    headline, paragraphs = finding(focus)
+        _print(console, "The other tables are in report.html.")
+    headline, paragraphs, bullets = opening(focus)
     console.line()
     _print(console, _text(console, headline, "bold"))
     for paragraph in paragraphs:
         _print(console, "", _text(console, paragraph))
+    _print(console, *(_text(console, f"- {bullet}") for bullet in bullets))
     remarks = [Text("Note: ", "dim") + _text(console, note) for note in results.manifest.notes]
     remarks += [Text("Warning: ", "yellow") + _text(console, line) for line in warnings(focus)]
     if remarks:

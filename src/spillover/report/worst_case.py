@@ -27,7 +27,7 @@ class _Exposure(NamedTuple):
     white_box: bool
 
 
-class _Counts(NamedTuple):
+class Counts(NamedTuple):
     """For each image, a count over seeds."""
 
     scored: Array
@@ -80,6 +80,20 @@ def defences_over_targets(outcomes: Outcomes) -> pd.DataFrame:
     return _judged(frame)
 
 
+def tally(
+    outcomes: Outcomes, rivals: int, seeds: Iterable[Sequence[Sequence[int]]]
+) -> list[Counts]:
+    """Each rival's worst case on the images that all faced. A seed lists each rival's rows."""
+    totals = np.zeros((rivals, len(Counts._fields), len(outcomes.ids)), dtype=np.int32)
+    for rows_by_rival in seeds:
+        scored = outcomes.scored[np.concatenate(rows_by_rival)].all(axis=0)
+        for total, rows in zip(totals, map(list, rows_by_rival), strict=True):
+            eligible = outcomes.eligible[rows[0]] & scored
+            fooled = outcomes.fooled[rows].any(axis=0) & eligible
+            total += np.stack([scored, eligible, fooled, outcomes.right[rows].all(axis=0) & scored])
+    return [Counts(*counts) for counts in totals]
+
+
 def _judged(ranked: pd.DataFrame) -> pd.DataFrame:
     judged = with_verdicts(ranked, family=["eps"])
     return judged.assign(verdict=judged.verdict.where(judged.defence != NO_DEFENCE, ""))
@@ -97,20 +111,13 @@ def _attempts(outcomes: Outcomes) -> dict[_Exposure, dict[str, _Attempts]]:
     return found
 
 
-def _count(outcomes: Outcomes, rivals: Sequence[_Attempts]) -> list[_Counts]:
+def _count(outcomes: Outcomes, rivals: Sequence[_Attempts]) -> list[Counts]:
     """Each rival's worst case, on the seeds, attacks and images that all of them faced."""
-    totals = np.zeros((len(_Counts._fields), len(rivals), len(outcomes.ids)), dtype=np.int32)
+    seeds = []
     for seed, tried in rivals[0].items():
-        shared = [key for key in tried if all(key in rival.get(seed, {}) for rival in rivals)]
-        if not shared:
-            continue
-        rows = np.array([[rival[seed][key] for key in shared] for rival in rivals])
-        scored = outcomes.scored[rows].all(axis=(0, 1))
-        eligible = outcomes.eligible[rows[:, 0]] & scored
-        fooled = outcomes.fooled[rows].any(axis=1) & eligible
-        survived = outcomes.right[rows].all(axis=1) & scored
-        totals += np.stack(np.broadcast_arrays(scored, eligible, fooled, survived))
-    return [_Counts(*counts) for counts in totals.swapaxes(0, 1)]
+        if shared := [key for key in tried if all(key in rival.get(seed, {}) for rival in rivals)]:
+            seeds.append([[rival[seed][key] for key in shared] for rival in rivals])
+    return tally(outcomes, len(rivals), seeds)
 
 
 def _ranked(
@@ -132,5 +139,5 @@ def _ranked(
         yield name, rank, clean[name], cost, *attacked[name], *gain
 
 
-def _stack(targets: Iterable[_Counts]) -> _Counts:
-    return _Counts(*map(np.stack, zip(*targets, strict=True)))
+def _stack(targets: Iterable[Counts]) -> Counts:
+    return Counts(*map(np.stack, zip(*targets, strict=True)))
