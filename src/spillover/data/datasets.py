@@ -40,7 +40,8 @@ def read_dataset(dataset: Any, label_base: int | None) -> ImageSet:
     if not count:
         raise InputError(f"The {source} is empty. Give a dataset with images.")
     for reading in range(_SECOND_READINGS):
-        if not np.array_equal(*(_pixels(dataset, reading % count) for _ in range(2))):
+        row = reading % count
+        if not np.array_equal(_pixels(dataset, row), _pixels(dataset, row)):
             raise InputError(
                 f"The {source} gives other pixels each time that an item is read, so clean and "
                 "attacked images could not be compared. Remove its random transforms."

@@ -1,0 +1,1 @@
+"""Checking adversarial images from any tool against their originals and a budget."""

@@ -1,0 +1,186 @@
+"""Scoring a submission on targets: clean, as submitted, and clipped to the budget."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from spillover.attacks.threats import THREATS
+from spillover.data.classes import Classes
+from spillover.data.decoding import fit
+from spillover.data.labels import MOST_CLASSES
+from spillover.data.stores import as_array
+from spillover.errors import InputError, ModelError, blaming_the_model
+from spillover.models.black_box import Function
+from spillover.models.classifier import to_images
+from spillover.models.devices import choose_device
+from spillover.models.network import Size
+from spillover.models.stored import ModelFolder
+from spillover.progress import Progress
+from spillover.report.statistics import mean_rate
+from spillover.study.chance import check_above_chance
+from spillover.study.images import choose_size
+from spillover.study.models import Inspector, StudyModel
+from spillover.study.preparation import input_size
+from spillover.study.sources import (
+    Loadable,
+    NamedPipeline,
+    as_black_box,
+    as_classifier,
+    load,
+    parse_source,
+)
+from spillover.verification.checks import Budget
+from spillover.verification.result import Score
+from spillover.verification.submission import Pairs
+
+Pixels = NDArray[np.uint8]
+Labels = NDArray[np.int64]
+
+_VERSIONS = ("clean", "submitted", "clipped")
+_PIXELS_IN_A_BATCH = 64 * 224 * 224
+_LARGEST_BATCH = 512
+
+
+def parse_target(name: str, model: Any, *, trust_pickle: bool) -> Loadable:
+    source = parse_source(model, trust_pickle=trust_pickle)
+    if isinstance(source, NamedPipeline):
+        raise InputError(
+            f"{name} has to be fitted first. Run `spillover train`, and give its folder instead."
+        )
+    return source
+
+
+@dataclass(frozen=True)
+class Scorer:
+    budget: Budget
+    size: int | None
+    targeted: bool
+    allow_chance: bool
+    device: str | None
+    progress: Progress
+
+    def score(
+        self, name: str, source: Loadable, pairs: Pairs, sizes: set[Size]
+    ) -> tuple[list[Score], list[str]]:
+        """A target's scores on pairs whose own sizes are `sizes`, and notes."""
+        pairs, notes = _held_out(name, source, pairs)
+        if not len(pairs):
+            return [], notes
+        data = pairs.clean
+        size = choose_size(self.size, sizes, input_size(source))
+        sample = to_images(data.take([0]).resized(size).read()).contiguous()
+        try:
+            predict, classes = self._predictor(name, source, data.classes, sample)
+            predictions = self._predict_all(name, predict, pairs, size)
+        except ModelError as error:
+            raise ModelError(f"{name} failed: {error}") from error
+        if data.labelled and not self.allow_chance:
+            check_above_chance(name, data.labels, predictions[0], classes)
+
+        labels = data.labels if data.labelled else predictions[0]
+        right = predictions == labels
+        fooled = predictions == data.target_labels if self.targeted else ~right
+        scores = []
+        for row, version in enumerate(_VERSIONS):
+            success = mean_rate((fooled[row] & right[0])[None], right[:1])
+            score = Score(
+                target=name,
+                images=version,
+                n=len(data),
+                n_correct=success.n,
+                accuracy=float(right[row].mean()),
+                success_rate=success.rate,
+                success_low=success.low,
+                success_high=success.high,
+                model_labelled=not data.labelled,
+                targeted=self.targeted,
+                height=size[0],
+                width=size[1],
+            )
+            scores.append(score)
+        return scores, notes
+
+    def _predictor(
+        self, name: str, source: Loadable, classes: Classes, sample: Tensor
+    ) -> tuple[Callable[[Pixels], Labels], int]:
+        """From pixels to the data's classes, or to the model's own if the data has none."""
+        on_device = sample.to(choose_device(self.device))
+        if not classes.count:
+            model = load(source)
+            if not isinstance(model, nn.Module):
+                box = as_black_box(model, classes)
+                model = box if box.classes else replace(box, predict=_numbered(box.predict))
+            with blaming_the_model():
+                return as_classifier(model, Classes(MOST_CLASSES), on_device, None).predict, 0
+        found = Inspector(classes, sample, can_train=False).inspect(name, source)
+        assert isinstance(found, StudyModel)
+        with blaming_the_model():
+            classifier = as_classifier(found.load(), classes, on_device, None)
+
+        def predict(pixels: Pixels) -> Labels:
+            return found.in_data_classes(classifier.predict(pixels), numbered=not classes.names)
+
+        return predict, found.classes.count
+
+    def _predict_all(
+        self, name: str, predict: Callable[[Pixels], Labels], pairs: Pairs, size: Size
+    ) -> Labels:
+        """Predictions as versions × images."""
+        at_once = min(max(_PIXELS_IN_A_BATCH // (size[0] * size[1]), 1), _LARGEST_BATCH)
+        predictions = []
+        with self.progress.bar(f"Scoring {name}", len(pairs)) as advance:
+            for batch in pairs.batches(at_once):
+                clean, submitted, clipped = self._versions(batch, size)
+                moved = (submitted != clipped).any(axis=(1, 2, 3))
+                with blaming_the_model():
+                    answers = np.stack([predict(clean), predict(submitted)])[[0, 1, 1]]
+                    if moved.any():
+                        answers[2, moved] = predict(clipped[moved])
+                predictions.append(answers)
+                advance(len(batch))
+        return np.concatenate(predictions, axis=1)
+
+    def _versions(self, pairs: Pairs, size: Size) -> Pixels:
+        """Images are clipped at their own size, where ε applies, and only then resized."""
+        versions = np.empty((len(_VERSIONS), len(pairs), *size, 3), np.uint8)
+        for row, clean in pairs.clean.store.decoded():
+            ((_, submitted),) = pairs.adversarial.store.take(np.array([row])).decoded()
+            clipped = _clipped(clean, submitted, self.budget)
+            versions[:, row] = [fit(pixels, size) for pixels in (clean, submitted, clipped)]
+        return versions
+
+
+def _clipped(clean: Pixels, submitted: Pixels, budget: Budget) -> Pixels:
+    change = np.subtract(submitted, clean, dtype=np.float64)
+    if np.linalg.norm(change.ravel(), np.inf if budget.norm == "linf" else 2) <= 255 * budget.eps:
+        return submitted
+    threat = THREATS[budget.norm](budget.eps)
+    clipped = threat.quantise(to_images(submitted[None]), to_images(clean[None]))
+    return clipped[0].permute(1, 2, 0).numpy()
+
+
+def _held_out(name: str, source: Loadable, pairs: Pairs) -> tuple[Pairs, list[str]]:
+    if not isinstance(source, ModelFolder):
+        return pairs, []
+    seen = set(source.trained_on())
+    kept = pairs.take([scan.digest not in seen for scan in pairs.clean.scan()])
+    if overlap := len(pairs) - len(kept):
+        return kept, [f"{name} was trained on {overlap:,} of the images, so they were not scored."]
+    return kept, []
+
+
+def _numbered(predict: Function) -> Function:
+    """Give a function's labels numbers as they come up, since no list of classes says which."""
+    numbers: dict[Any, int] = {}
+
+    def numbered(pixels: Pixels) -> Any:
+        answers = as_array(predict(pixels))
+        if answers.dtype.kind == "f" or answers.size != len(pixels):
+            return answers
+        return [numbers.setdefault(label, len(numbers)) for label in answers.ravel().tolist()]
+
+    return numbered

@@ -1,0 +1,93 @@
+"""`verify`: a submission from start to verdict."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from spillover.budgets import Norm
+from spillover.errors import InputError
+from spillover.progress import Progress
+from spillover.report.wording import budget as spell
+from spillover.verification.checks import Budget
+from spillover.verification.result import Score, Verification
+from spillover.verification.submission import check_all, open_adversarial, open_clean
+
+
+def verify(
+    clean: Any,
+    adversarial: Any,
+    eps: float | str,
+    *,
+    norm: Norm = "linf",
+    targets: Any = (),
+    targeted: bool = False,
+    size: int | None = None,
+    label_base: int | None = None,
+    allow_chance: bool = False,
+    trust_pickle: bool = False,
+    device: str | None = None,
+    quiet: bool = False,
+) -> Verification:
+    """Check that each adversarial image is within `eps` of its clean one, and score `targets`.
+
+    `clean` is any data, and `adversarial` a folder of images or an array. `targets` is a model, a
+    list of them or a dictionary by name. Torch is imported only if there is one.
+
+        >>> result = verify("photos", "attacked", "16/255")
+        >>> result.passed, result.table
+    """
+    budget, models, progress = Budget.of(eps, norm), _by_name(targets), Progress(quiet=quiet)
+    for_scores = {
+        "targeted": targeted,
+        "size": size,
+        "allow-chance": allow_chance,
+        "trust-pickle": trust_pickle,
+        "device": device,
+    }
+    if not models and (unused := [name for name, value in for_scores.items() if value]):
+        raise InputError(f"--{unused[0]} applies only to scores. Add a --target, or leave it out.")
+    originals, notes = open_clean(clean, label_base, needs_labels=bool(models))
+    submission = open_adversarial(adversarial)
+    if targeted and originals.target_labels is None:
+        raise InputError(
+            f"--targeted needs each image's target class, and {originals.source} gives none. Add "
+            "the column targeted_label to its label table."
+        )
+    if budget.levels - 255 * budget.eps > 0.05:
+        notes.append(f"In 8-bit images, ε = {eps} allows {spell(budget.eps, norm)}.")
+
+    if not models:
+        checks, _ = check_all(originals, submission, budget, progress)
+        return Verification(budget, checks, [], notes)
+
+    from spillover.verification.scoring import Scorer, parse_target
+
+    sources = {
+        name: parse_target(name, model, trust_pickle=trust_pickle) for name, model in models.items()
+    }
+    checks, pairs = check_all(originals, submission, budget, progress)
+    if len(pairs) < len(checks):
+        notes.append(f"Only the {len(pairs):,} pairs that could be compared were scored.")
+    sizes = {(check.height, check.width) for check in checks if check.compared}
+    scorer = Scorer(budget, size, targeted, allow_chance, device, progress)
+    scores: list[Score] = []
+    for name, source in sources.items():
+        own_scores, own_notes = scorer.score(name, source, pairs, sizes)
+        scores += own_scores
+        notes += own_notes
+    return Verification(budget, checks, scores, notes)
+
+
+def _by_name(targets: Any) -> dict[str, Any]:
+    if not isinstance(targets, Mapping):
+        listed, targets = targets if isinstance(targets, list | tuple) else [targets], {}
+        for place, model in enumerate(listed, 1):
+            if isinstance(model, str | os.PathLike):
+                targets[os.fspath(model)] = model
+            else:
+                name = getattr(model, "__name__", type(model).__name__)
+                targets[f"{name} ({place})" if name in targets else name] = model
+    return {
+        name: os.fspath(model) if isinstance(model, os.PathLike) else model
+        for name, model in targets.items()
+    }
