@@ -35,7 +35,8 @@ class DifferentiableHOG(nn.Module):
         grey = (images * images.new_tensor(LUMINANCE).view(3, 1, 1)).sum(1)
         dy = F.pad(grey[:, 2:] - grey[:, :-2], (0, 0, 1, 1))
         dx = F.pad(grey[:, :, 2:] - grey[:, :, :-2], (1, 1))
-        cells = _Histograms.apply(_by_cell(dy, hog.cell), _by_cell(dx, hog.cell), hog.orientations)
+        dy, dx = _by_cell(dy, hog.cell), _by_cell(dx, hog.cell)
+        cells: Tensor = _Histograms.apply(dy, dx, hog.orientations)
         # Image × row × column × (cell's row, cell's column, bin).
         blocks = cells.unfold(1, hog.block, 1).unfold(2, hog.block, 1).movedim(3, -1).flatten(3)
         features = _normalised(blocks.detach(), hog.block_norm, EPSILON, root=0)

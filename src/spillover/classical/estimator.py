@@ -13,11 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from spillover.classical.examples import Arrays, Examples, Features, Indices
 from spillover.errors import InputError
-
-Arrays = dict[str, NDArray[Any]]
-Features = NDArray[np.float32]
-Indices = NDArray[np.intp]
 
 _BLOCK_ROWS = 256
 
@@ -36,7 +33,7 @@ class ArrayClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
     """
 
     @abstractmethod
-    def _solve(self, features: Features, targets: Indices) -> Arrays:
+    def _solve(self, examples: Examples, targets: Indices) -> Arrays:
         """What `_decide` needs. `targets` are indices into `classes_`."""
 
     @abstractmethod
@@ -46,10 +43,15 @@ class ArrayClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         features, labels = validate_data(self, X, y, dtype=np.float32, order="C")
         check_classification_targets(labels)
-        self.classes_, targets = np.unique(labels, return_inverse=True)
+        return self.fit_examples(Examples(features, labels))
+
+    def fit_examples(self, examples: Examples) -> Self:
+        """`fit`, with no copy and no second PCA where other classifiers use the same examples."""
+        self.n_features_in_ = examples.features.shape[1]
+        self.classes_, targets = np.unique(examples.labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("The training images are all of one class. Give at least two classes.")
-        solved = self._solve(features, targets)
+        solved = self._solve(examples, targets)
         self.arrays_ = {name: np.asarray(array, order="C") for name, array in solved.items()}
         return self
 

@@ -4,15 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spillover.classical.estimator import (
-    ArrayClassifier,
-    Arrays,
-    Decisions,
-    Features,
-    Indices,
-    squared_norms,
-    too_close,
-)
+from spillover.classical.estimator import ArrayClassifier, Decisions, squared_norms, too_close
+from spillover.classical.examples import Arrays, Examples, Features, Indices
 from spillover.errors import InputError
 
 
@@ -22,7 +15,8 @@ class NearestNeighbours(ArrayClassifier):
 
     k: int = 3
 
-    def _solve(self, features: Features, targets: Indices) -> Arrays:
+    def _solve(self, examples: Examples, targets: Indices) -> Arrays:
+        features = examples.features
         if not 1 <= self.k <= len(features):
             raise InputError(
                 f"k={self.k} should be from 1 to the {len(features)} training images. "

@@ -6,15 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
-from spillover.classical.estimator import (
-    ArrayClassifier,
-    Arrays,
-    Decisions,
-    Features,
-    Indices,
-    best_score,
-    stopping_early,
-)
+from spillover.classical.estimator import ArrayClassifier, Decisions, best_score, stopping_early
+from spillover.classical.examples import Arrays, Examples, Features, Indices
 
 _HIDDEN_WIDTHS = (256, 64, 16)
 
@@ -28,10 +21,10 @@ class Perceptron(ArrayClassifier):
     rate: float = 0.001
     seed: int = 0
 
-    def _solve(self, features: Features, targets: Indices) -> Arrays:
+    def _solve(self, examples: Examples, targets: Indices) -> Arrays:
         solver = MLPClassifier(
             _HIDDEN_WIDTHS,
-            batch_size=min(self.batch, len(features)),
+            batch_size=min(self.batch, len(targets)),
             learning_rate_init=self.rate,
             max_iter=self.epochs,
             n_iter_no_change=self.epochs,
@@ -39,7 +32,7 @@ class Perceptron(ArrayClassifier):
         )
         with stopping_early():
             warnings.filterwarnings("ignore", "Training interrupted")
-            solver.fit(features, targets)
+            solver.fit(examples.features, targets)
         if len(solver.loss_curve_) < self.epochs:
             # scikit-learn swallows Ctrl-C, and its half-trained network would be cached.
             raise KeyboardInterrupt

@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from spillover.classical.estimator import ArrayClassifier, Arrays, Features
+from spillover.budgets import eps_in_8_bits
+from spillover.classical.estimator import ArrayClassifier
+from spillover.classical.examples import Arrays, Examples
 from spillover.classical.hog import HOG
 from spillover.classical.kernel import BlockNorm
 from spillover.classical.neighbours import NearestNeighbours
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 Share = Annotated[Positive, Field(le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Budget = Annotated[float, BeforeValidator(lambda eps: eps_in_8_bits(eps, "linf"))]
 
 _MOST_FEATURES = 100_000
 _MOST_FEATURE_BYTES = 4 * 2**30
@@ -32,7 +35,11 @@ _FEWER_FEATURES = "Lower --size (64 is usual for HOG), raise cell=, or set block
 
 @dataclass(frozen=True)
 class HogPipeline(ABC):
-    """HOG features and a classifier on them. It holds settings only, so its `repr` names a fit."""
+    """HOG features and a classifier on them. It holds settings only, so its `repr` names a fit.
+
+    `noise` and `adversarial` are the L∞ budgets of extra copies of the training images, which a
+    study makes before it fits. `seed` decides those copies, a search, and the solver's draws.
+    """
 
     has_gradients: ClassVar[bool] = True
 
@@ -40,6 +47,9 @@ class HogPipeline(ABC):
     cell: Count = 8
     block: Count = 3
     block_norm: BlockNorm = "L2-Hys"
+    noise: Budget | None = None
+    adversarial: Budget | None = None
+    seed: Seed = 0
 
     @abstractmethod
     def classifier(self) -> ArrayClassifier:
@@ -48,17 +58,39 @@ class HogPipeline(ABC):
     def hog(self) -> HOG:
         return HOG(self.orientations, self.cell, self.block, self.block_norm)
 
-    def check(self, size: tuple[int, int]) -> None:
-        """Refuse images of this height and width if they give no features, or too many."""
+    def check(self, size: tuple[int, int], images: int = 0) -> None:
+        """Refuse training images of this height and width if they give no features, or too many."""
         if (count := self.hog().feature_count(size)) > _MOST_FEATURES:
             raise InputError(
                 f"Images of {size[0]}×{size[1]} pixels give {count:,} HOG features each, and a "
                 f"classifier can be fitted on {_MOST_FEATURES:,} at most. {_FEWER_FEATURES}"
             )
+        rows = images * (1 + bool(self.noise) + bool(self.adversarial))
+        if (needed := 4 * rows * count) > _MOST_FEATURE_BYTES:
+            raise InputError(
+                f"The HOG features of {rows:,} training images would take "
+                f"{needed / 2**30:.1f} GiB, and a fit needs several copies. {_FEWER_FEATURES}"
+            )
+
+    def examples(self, batches: Iterable[NDArray[np.uint8]], labels: NDArray[np.int64]) -> Examples:
+        """The features of batches of N×H×W×3 images, with all their labels."""
+        rows = []
+        for pixels in batches:
+            rows.append(self.hog().transform(pixels))
+            self.check((pixels.shape[1], pixels.shape[2]), len(labels))
+        if not len(labels) or sum(map(len, rows)) != len(labels):
+            raise InputError(
+                f"There are {sum(map(len, rows))} training images and {len(labels)} labels. "
+                "Give some images, and one label for each."
+            )
+        return Examples(np.concatenate(rows), labels)
 
     def fit(self, batches: Iterable[NDArray[np.uint8]], labels: NDArray[np.int64]) -> Arrays:
-        """The arrays that `predict` needs, from batches of N×H×W×3 images and all their labels."""
-        return self.classifier().fit(self._features(batches, len(labels)), labels).to_arrays()
+        """The arrays that `predict` needs, from these images alone and with no search."""
+        return self.fit_examples(self.examples(batches, labels))
+
+    def fit_examples(self, examples: Examples) -> Arrays:
+        return self.classifier().fit_examples(examples).to_arrays()
 
     def predict(
         self, fitted: Mapping[str, NDArray[Any]], pixels: NDArray[np.uint8]
@@ -97,26 +129,27 @@ class HogPipeline(ABC):
             )
         return classifier
 
-    def _features(self, batches: Iterable[NDArray[np.uint8]], count: int) -> Features:
-        rows = []
-        for pixels in batches:
-            rows.append(self.hog().transform(pixels))
-            if (needed := count * rows[0].shape[1] * rows[0].itemsize) > _MOST_FEATURE_BYTES:
-                raise InputError(
-                    f"The HOG features of {count:,} training images would take "
-                    f"{needed / 2**30:.1f} GiB, and a fit needs several copies. {_FEWER_FEATURES}"
-                )
-        if not count or sum(map(len, rows)) != count:
-            raise InputError(
-                f"There are {sum(map(len, rows))} training images and {count} labels. "
-                "Give some images, and one label for each."
-            )
-        return np.concatenate(rows)
+
+@dataclass(frozen=True)
+class Searchable(HogPipeline):
+    """A pipeline with one setting that a study can choose from `grid`, on `search` images."""
+
+    searched: ClassVar[str]
+    grid: ClassVar[tuple[float, ...]]
+
+    search: Count | None = None
+
+    def __post_init__(self) -> None:
+        if self.search and getattr(self, self.searched) != getattr(type(self), self.searched):
+            raise InputError(f"search= chooses {self.searched}= itself. Give only one of the two.")
 
 
 @dataclass(frozen=True)
-class HogKnn(HogPipeline):
+class HogKnn(Searchable):
     """HOG, then a vote of the k nearest training images."""
+
+    searched = "k"
+    grid = (3, 5, 9, 15)
 
     k: Count = NearestNeighbours.k
 
@@ -125,34 +158,40 @@ class HogKnn(HogPipeline):
 
 
 @dataclass(frozen=True)
-class HogTree(HogPipeline):
+class HogTree(Searchable):
     """HOG, then a decision tree."""
 
-    has_gradients: ClassVar[bool] = False
+    has_gradients = False
+    searched = "depth"
+    grid = (3, 5, 10, 15)
 
     depth: Count = Tree.depth
-    seed: Seed = Tree.seed
 
     def classifier(self) -> ArrayClassifier:
         return Tree(self.depth, self.seed)
 
 
 @dataclass(frozen=True)
-class HogLinearSvm(HogPipeline):
+class HogLinearSvm(Searchable):
     """HOG, PCA, then a linear SVM."""
+
+    searched = "pca"
+    grid = (0.7, 0.8, 0.9, 0.95)
 
     pca: Share = LinearSVM.pca
     alpha: Positive = LinearSVM.alpha
     max_iterations: Count | None = LinearSVM.max_iterations
-    seed: Seed = LinearSVM.seed
 
     def classifier(self) -> ArrayClassifier:
         return LinearSVM(self.pca, self.alpha, self.max_iterations, self.seed)
 
 
 @dataclass(frozen=True)
-class HogRbfSvm(HogPipeline):
+class HogRbfSvm(Searchable):
     """HOG, PCA, then an SVM with an RBF kernel."""
+
+    searched = "c"
+    grid = (0.1, 1.0, 10.0)
 
     pca: Share = KernelSVM.pca
     c: Positive = KernelSVM.c
@@ -169,7 +208,6 @@ class HogMlp(HogPipeline):
     epochs: Count = Perceptron.epochs
     batch: Count = Perceptron.batch
     rate: Positive = Perceptron.rate
-    seed: Seed = Perceptron.seed
 
     def classifier(self) -> ArrayClassifier:
         return Perceptron(self.epochs, self.batch, self.rate, self.seed)

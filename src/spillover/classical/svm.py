@@ -1,33 +1,33 @@
 """Support vector machines on principal components."""
 
+import threading
 from dataclasses import dataclass
 from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn import config_context
-from sklearn.decomposition import PCA
 from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
 
 from spillover.classical.estimator import (
     ArrayClassifier,
-    Arrays,
     Decisions,
-    Features,
-    Indices,
     best_score,
     squared_norms,
     stopping_early,
     too_close,
 )
+from spillover.classical.examples import Arrays, Examples, Features, Indices
 from spillover.classical.threads import map_in_threads, thread_count
-from spillover.errors import InputError
 
 _UNTIL_CONVERGED = 2**31 - 1
 # For all the kernel matrices that exist at one time. libsvm takes them in float64.
 _KERNEL_BYTES = 3 * 2**30
 _KERNEL_ROWS = 256
+# libsvm's cache of kernel rows, in MB. Beside a whole matrix, a larger one only costs time.
+_SMALL_CACHE = 10
 
 
 @dataclass(eq=False, repr=False)
@@ -39,8 +39,8 @@ class LinearSVM(ArrayClassifier):
     max_iterations: int | None = None
     seed: int = 0
 
-    def _solve(self, features: Features, targets: Indices) -> Arrays:
-        axes = _principal_axes(features, self.pca)
+    def _solve(self, examples: Examples, targets: Indices) -> Arrays:
+        axes = examples.principal_axes(self.pca)
         solver = SGDClassifier(
             "hinge",
             alpha=self.alpha,
@@ -49,7 +49,7 @@ class LinearSVM(ArrayClassifier):
             random_state=self.seed,
         )
         with stopping_early():
-            solver.fit(_project(features, axes), targets)
+            solver.fit(_project(examples.features, axes), targets)
         # Both steps are linear, so they fold into one.
         return {
             "weights": axes["axes"] @ solver.coef_.T,
@@ -71,25 +71,26 @@ class KernelSVM(ArrayClassifier):
     c: float = 1.0
     max_iterations: int | None = None
 
-    def _solve(self, features: Features, targets: Indices) -> Arrays:
-        axes = _principal_axes(features, self.pca)
-        points = _project(features, axes)
+    def _solve(self, examples: Examples, targets: Indices) -> Arrays:
+        axes = examples.principal_axes(self.pca)
+        points = _project(examples.features, axes)
         gamma = 1 / (points.shape[1] * float(points.var(dtype=np.float64)))  # SVC's "scale".
         classes = len(self.classes_)
         # How much each point counts for its own class against each rival.
         weights = np.zeros((len(points), classes), np.float32)
         biases = np.zeros((classes, classes), np.float32)
+        largest_pair = int(np.sort(np.bincount(targets))[-2:].sum())
+        kernels = _KernelMatrices(largest_pair)
 
         def solve_pair(pair: tuple[int, int]) -> None:
             first, second = pair
             members = np.flatnonzero((targets == first) | (targets == second))
-            solver = self._fit_pair(points[members], targets[members], gamma)
+            solver = self._fit_pair(points[members], targets[members], gamma, kernels)
             support = members[solver.support_]
             rivals = np.where(targets[support] == first, second, first)
             weights[support, rivals] = np.abs(solver.dual_coef_[0])
             biases[second, first] = solver.intercept_[0]  # Positive favours the second class.
 
-        largest_pair = int(np.sort(np.bincount(targets))[-2:].sum())
         at_once = max(1, _KERNEL_BYTES // _kernel_bytes(largest_pair))
         with stopping_early():
             map_in_threads(solve_pair, list(combinations(range(classes), 2)), at_once)
@@ -103,18 +104,16 @@ class KernelSVM(ArrayClassifier):
             "biases": biases,
         }
 
-    def _fit_pair(self, points: Features, targets: Indices, gamma: float) -> Any:
+    def _fit_pair(
+        self, points: Features, targets: Indices, gamma: float, kernels: "_KernelMatrices"
+    ) -> Any:
         # Without a seed, SVC draws one from NumPy's global state, though it has no use for it.
         solver = SVC(C=self.c, gamma=gamma, max_iter=self.max_iterations or -1, random_state=0)
         if _kernel_bytes(len(points)) > _KERNEL_BYTES:
             return solver.fit(points, targets)
-        columns = _as_columns(points, gamma)
-        kernel = np.empty((len(points), len(points)))
-        for start in range(0, len(points), _KERNEL_ROWS):
-            rows = slice(start, start + _KERNEL_ROWS)
-            kernel[rows] = _rbf(points[rows], columns)
+        solver.set_params(kernel="precomputed", cache_size=_SMALL_CACHE)
         with config_context(assume_finite=True):
-            return solver.set_params(kernel="precomputed").fit(kernel, targets)
+            return solver.fit(kernels.of(points, gamma), targets)
 
     def _decide(self, features: Features) -> Decisions:
         fitted = self.arrays_
@@ -131,16 +130,20 @@ class KernelSVM(ArrayClassifier):
         return Decisions(wins.sum(axis=2).argmax(axis=1), unclear.any(axis=(1, 2)) & ~settled)
 
 
-def _principal_axes(features: Features, share: float) -> Arrays:
-    """The axes that hold this share of the variance, and the mean's place on them."""
-    if (features == features[0]).all():
-        raise InputError("The training images all have the same HOG features. Are they blank?")
-    count, width = features.shape
-    # The covariance is the faster way until it is much larger than the features themselves.
-    method = "covariance_eigh" if width <= 2 * count else "full"
-    pca = PCA(None if share == 1 else share, svd_solver=method).fit(features)
-    axes = np.ascontiguousarray(pca.components_.T)
-    return {"axes": axes, "origin": pca.mean_ @ axes}
+class _KernelMatrices(threading.local):
+    """Each thread writes over its last matrix: fresh memory costs as much as the solver."""
+
+    def __init__(self, most_points: int) -> None:
+        self._memory = np.empty(min(_kernel_bytes(most_points), _KERNEL_BYTES) // 8)
+
+    def of(self, points: Features, gamma: float) -> NDArray[np.float64]:
+        count, columns = len(points), _as_columns(points, gamma)
+        kernel = self._memory[: count**2].reshape(count, count)
+        for start in range(0, count, _KERNEL_ROWS):
+            rows = slice(start, start + _KERNEL_ROWS)
+            kernel[rows, start:] = upper = _rbf(points[rows], columns[:, start:])
+            kernel[start:, rows] = upper.T
+        return kernel
 
 
 def _project(features: Features, axes: Arrays) -> Features:

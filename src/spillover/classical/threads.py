@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from joblib import cpu_count  # type: ignore[import-untyped]
+from joblib import cpu_count
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from spillover.classical.estimator import ArrayClassifier, Arrays, Decisions, Features, Indices
+from spillover.classical.estimator import ArrayClassifier, Decisions
+from spillover.classical.examples import Arrays, Examples, Features, Indices
 
 _NO_CHILD = -1
 
@@ -17,10 +18,10 @@ class Tree(ArrayClassifier):
     depth: int = 10
     seed: int = 0
 
-    def _solve(self, features: Features, targets: Indices) -> Arrays:
+    def _solve(self, examples: Examples, targets: Indices) -> Arrays:
         solver = DecisionTreeClassifier(max_depth=self.depth, random_state=self.seed)
         # The solver reads one feature at a time.
-        tree = solver.fit(np.asfortranarray(features), targets).tree_
+        tree = solver.fit(np.asfortranarray(examples.features), targets).tree_
         return {
             "left": tree.children_left,
             "right": tree.children_right,
