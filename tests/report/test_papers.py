@@ -82,7 +82,7 @@ def test_a_defence_with_other_settings_is_named_as_a_substitute(tmp_path):
     results = random_run(tmp_path, defences=["none", "randp:passes=1"], published=paper(*rows))
     (table,) = reproduction.tables(Focus(results))
     assert [column.name for column in table.columns] == ["randp:passes=1"]
-    assert "means over vit and hog-knn. randp:passes=1 stands in for" in table.caption
+    assert "ours over vit and hog-knn. randp:passes=1 stands in for" in table.caption
     assert "Not run: smoothing." in table.caption
     gain = results.compare("mi-fgsm", "fgsm", surrogate="cnn", defence="randp:passes=1")
     assert results.published.difference.iloc[-1] == gain.difference

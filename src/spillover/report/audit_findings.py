@@ -66,8 +66,9 @@ def _exposure(focus: Focus) -> Iterator[str]:
         for row in rows
     ]
     yield (
-        f"When clean, it gets {rows[-1].n_correct:,} of {rows[-1].n:,} images right. At least one "
-        f"attack succeeds on {listed(rates, _MOST_NAMES)} of those, with 95% intervals in brackets."
+        f"When clean, it gets {rows[-1].n_correct:,} of {rows[-1].n:,} images right. Its exposure, "
+        "the share of those on which some attack succeeds (with a 95% interval), is "
+        f"{listed(rates, _MOST_NAMES)}."
     )
     meaning = "is the most that any pixel may change"
     if manifest.norm != "linf":

@@ -124,8 +124,12 @@ def _best_defence(focus: Focus) -> Iterator[str]:
             "right under every attack, against "
             f"{percent(undefended.adversarial_accuracy)}% with no defence: "
             f"{margin(best, 'the defence')}. Clean accuracy changed by "
-            f"{points(-best.clean_cost)} points. Those attacks were not adapted to the defence."
+            f"{points(-best.clean_cost)} points."
         )
+        if focus.outcomes.through:
+            yield "That covers only the attacks that every defence faced."
+        else:
+            yield "The attacks were not adapted to the defence."
 
 
 def margin(row: Any, subject: str) -> str:

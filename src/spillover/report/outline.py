@@ -1,25 +1,26 @@
 """What the report says, and in which order. Every format is made from this."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from spillover.report import (
     audit_findings,
     audit_tables,
     charts,
+    facts,
     findings,
     grids,
     reproduction,
     sweeps,
     tables,
+    variant_charts,
+    variant_tables,
 )
 from spillover.report.focus import Focus
 from spillover.report.gallery import examples
 from spillover.report.layout import Finding, Section, Table
-from spillover.report.wording import NORMS, budget, counted, listed
-from spillover.study.manifest import NO_DEFENCE
+from spillover.report.variants import Grid
 
 _MOST_CLASSES = 15
-_MOST_NAMES = 12
 _FEW_IMAGES_A_CLASS = 10
 
 
@@ -35,7 +36,7 @@ def sections(focus: Focus) -> list[Section]:
     )
     candidates = [
         *audit_tables.sections(focus),
-        Section("Threat model", facts=list(_threat_model(focus))),
+        Section("Threat model", facts=list(facts.threat_model(focus))),
         reproduction.section(focus),
         sweeps.preservation(focus),
         _transfer(focus),
@@ -55,6 +56,8 @@ def sections(focus: Focus) -> list[Section]:
             ],
         ),
         *[defences] * (focus.manifest.audit is None),
+        *_pipelines(focus),
+        Section("Grid search", tables=[*variant_tables.searches(focus)]),
         *_most_fooled_target(focus),
         Section(
             "Perturbation size",
@@ -94,63 +97,6 @@ def defence_tables(focus: Focus) -> list[Table]:
     )
 
 
-def provenance(focus: Focus) -> Iterator[tuple[str, str]]:
-    """What else someone who repeats the run would need to know."""
-    manifest = focus.manifest
-    yield "Data", f"{manifest.data.source}; hash {manifest.data.fingerprint}"
-    for model in manifest.models:
-        size = "{} × {} input".format(*model.input_size)
-        yield (
-            model.name,
-            "; ".join(filter(None, [size, model.training, f"hash {model.fingerprint}"])),
-        )
-    attacks = [record for record in manifest.sets if record.kind == "attack"]
-    yield from dict.fromkeys((s.attack, s.recipe) for s in attacks if s.recipe)
-    yield from dict.fromkeys(
-        (f"Crafting on {s.surrogate}", s.acceleration) for s in attacks if s.acceleration
-    )
-    if manifest.device:
-        yield "Device", manifest.device
-    if manifest.libraries:
-        yield "Libraries", ", ".join(map(" ".join, manifest.libraries.items()))
-
-
-def _threat_model(focus: Focus) -> Iterator[tuple[str, str]]:
-    manifest, cells = focus.manifest, focus.outcomes.cells
-    yield "Goal", "A class that the attacker chose." if manifest.targeted else "Any wrong answer."
-    if access := " ".join(_access(focus)):
-        yield "Access", access
-    if budgets := _all(budget(eps, manifest.norm) for eps in focus.budgets if eps):
-        pixels = "8-bit images of {} × {} pixels".format(*manifest.size)
-        yield "Budget", f"{NORMS[manifest.norm]} distance up to ε = {budgets}, on {pixels}."
-    classes = counted(len(manifest.classes), "class")
-    images = f"{focus.images:,} from {manifest.data.source}, which has {classes}."
-    if manifest.overlap:
-        images += f" Left out because a model was fitted on them: {manifest.overlap:,}."
-    yield "Images", focus.labelled(images)
-    if defences := _all(name for name in focus.defences if name != NO_DEFENCE):
-        yield "Defences", defences
-    if seeds := _all(map(str, cells.seed.unique())):
-        yield "Seeds", seeds
-
-
-def _access(focus: Focus) -> Iterator[str]:
-    outcomes = focus.outcomes
-    by_gradients = [attack for attack in outcomes.attacks if attack not in outcomes.queries]
-    if surrogates := _all(dict.fromkeys(attack.surrogate for attack in by_gradients)):
-        yield f"The gradients of {surrogates}."
-    if queried := _all(dict.fromkeys(attack.surrogate for attack in outcomes.queries)):
-        yield f"The scores of {queried}, up to {max(outcomes.queries.values()):,} times an image."
-    if known := _all(dict.fromkeys(outcomes.through.values())):
-        yield f"For the attacks that go through one, knowledge of the defence: {known}."
-    if surrogates and not (queried or known):
-        yield "No query to a black-box target, and no knowledge of its weights or defence."
-
-
-def _all(names: Iterable[str]) -> str:
-    return listed(list(names), most=_MOST_NAMES)
-
-
 def _transfer(focus: Focus) -> Section:
     success = transfer_tables(focus)
     others = [grids.accuracy_table(focus, eps) for eps in focus.budgets if eps]
@@ -166,6 +112,15 @@ def _transfer(focus: Focus) -> Section:
         tables=[*success, *_filled(others)],
         stand_ins=maps,
     )
+
+
+def _pipelines(focus: Focus) -> Iterator[Section]:
+    if focus.strongest is not None and not focus.manifest.audit and (grid := Grid(focus)).variants:
+        yield Section(
+            "Hand-crafted pipelines",
+            charts=[*variant_charts.charts(grid)],
+            tables=[*variant_tables.tables(grid)],
+        )
 
 
 def _most_fooled_target(focus: Focus) -> Iterator[Section]:

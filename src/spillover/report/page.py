@@ -12,9 +12,10 @@ from PIL import Image
 
 from spillover import __version__
 from spillover.report.cautions import warnings
+from spillover.report.facts import provenance
 from spillover.report.focus import Focus
 from spillover.report.layout import Section
-from spillover.report.outline import leading_tables, opening, provenance
+from spillover.report.outline import leading_tables, opening
 from spillover.report.results import Results
 from spillover.report.statistics import Array
 from spillover.report.wording import visible

@@ -45,12 +45,13 @@ def curves(
         axes.set(xscale=scale, ylabel="" if position % across else axis_labels[1])
         axes.set_xticks(list(ticks), list(ticks.values()), **slant if slanted else {})
         lowest = position + across >= len(panels)
-        axes.set_xlabel(axis_labels[0] if lowest else "")
         axes.tick_params(labelleft=not position % across, labelbottom=lowest)
         axes.minorticks_off()
+        axes.locator_params(axis="y", nbins=5, steps=[1, 2, 5, 10])
         axes.grid(axis="y")
+    axes.set_xlabel(axis_labels[0])
     axes.set_ylim(0, min(101, axes.get_ylim()[1]))
-    height = (3 if down == 1 else 0.7 + 1.6 * down) + 0.5 * slanted
+    height = (3 if down == 1 else 0.7 + 1.7 * down) + 0.5 * slanted
     figure.set_size_inches(WIDTH, height + _legend(figure, legend))
 
 
@@ -95,7 +96,7 @@ def against_diagonal(
     axes = figure.subplots()
     axes.axline((0, 0), slope=1, color=GREY, lw=0.8)
     legend = {
-        name: axes.scatter(*100 * pairs.T, s=22, color=colour, alpha=0.8, zorder=3, clip_on=False)
+        name: axes.plot(*100 * pairs.T, "o", ms=4.5, color=colour, alpha=0.8, clip_on=False)[0]
         for name, (colour, pairs) in groups.items()
     }
     limits = 0, min(100, 3 + 100 * max(pairs.max() for _, pairs in groups.values()))
@@ -113,7 +114,7 @@ def radar(figure: "Figure", spokes: Sequence[str], series: Sequence[Series]) -> 
         places, rates, _ = _columns(line)
         closed = np.append(places, places[0]) * turn, np.append(rates, rates[0])
         (legend[line.label],) = axes.plot(*closed, "o-", color=line.colour, lw=1.3, ms=3)
-    axes.set_xticks(np.arange(len(spokes)) * turn, [label(name, 14) for name in spokes], size=9)
+    axes.set_xticks(np.arange(len(spokes)) * turn, [label(name, 11) for name in spokes], size=9)
     axes.tick_params(axis="x", pad=14)
     axes.tick_params(axis="y", labelsize=8)
     axes.set_ylim(0, max(100, axes.dataLim.y1))
@@ -153,7 +154,8 @@ def _curve(axes: "Axes", series: Series) -> Any:
 def _legend(figure: "Figure", handles: Mapping[str, Any]) -> float:
     """Draw the legend, and return its height in inches."""
     named = {label(name): handle for name, handle in handles.items() if name}
-    across = 2 if max(map(len, named), default=0) > 16 else 3
+    longest = max(map(len, named), default=0)
+    across = 2 if longest > 16 else 3 if longest > 9 else 4
     # Labels are set afterwards, since a legend drops those that begin with an underscore.
     blanks = ["-"] * len(named)
     key = figure.legend(named.values(), blanks, loc="outside upper center", ncols=across)

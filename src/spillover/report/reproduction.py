@@ -46,7 +46,7 @@ def _table(focus: Focus, paper: Published, figures: pd.DataFrame) -> Table:
             cells.append(
                 [show(line[key], len(sizes) > 1) if key in line else Cell(MISSING) for key in keys]
             )
-    caption = [f"{focus.success} (%). Under each value are the paper's and our 95% interval."]
+    caption = [f"{focus.success} (%). Below are the paper's figure and our 95% interval."]
     caption += [f"n = {max(sizes):,} throughout."] * (len(sizes) == 1)
     caption += [PAIRED] * bool(figures.n.any())
     return Table(
@@ -97,7 +97,8 @@ def _departures(focus: Focus, paper: Published, figures: pd.DataFrame) -> Iterat
         for target in focus.outcomes.black_box_targets(condition_of(row))
     )
     if averaged:
-        yield f"Our figures are means over {listed(list(averaged), _MOST_NAMES)}."
+        names = listed(list(averaged), _MOST_NAMES)
+        yield f"The paper's means are over its own targets, and ours over {names}."
     present = {*figures.surrogate, *figures.target, *figures.defence, *figures.attack, *averaged}
     for old, new in as_run.items():
         if old != new and new in present:

@@ -28,6 +28,11 @@ class Rate(NamedTuple):
     high: float
     n: int
 
+    @classmethod
+    def bare(cls, rate: float) -> "Rate":
+        """A value with no interval."""
+        return cls(rate, math.nan, math.nan, 0)
+
 
 class Difference(NamedTuple):
     """A paired difference of two rates, with its 95% interval, on `n` distinct images."""

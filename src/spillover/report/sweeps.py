@@ -1,6 +1,5 @@
 """One setting at a time: the accuracy-preservation sweep, and attacks that differ in a number."""
 
-import math
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -100,10 +99,10 @@ def _preservation_chart(focus: Focus) -> Iterator[Chart]:
     colours = dict(zip(names, PALETTE, strict=False))
     panels = {}
     for name, plain, strategies in _sweeps(focus):
-        ends = dict.fromkeys([sweep.r.min(), sweep.r.max()], _bare(plain))
+        ends = dict.fromkeys([sweep.r.min(), sweep.r.max()], Rate.bare(plain))
         panels[name] = [Series("untransformed", INK, ends, dashed=True)]
         for label, rows in strategies.items():
-            points = {row.r: _bare(row.accuracy) for row in rows.itertuples()}
+            points = {row.r: Rate.bare(row.accuracy) for row in rows.itertuples()}
             colour, signed = colours[rows.strategy.iloc[0]], rows.signed.iloc[0]
             panels[name].append(Series(label, colour, points, dashed=signed))
     if panels:
@@ -141,10 +140,6 @@ def _published_points(focus: Focus, family: _Family) -> dict[float, Rate]:
     means = where(focus.results.published, target="", eps=focus.eps, defence=focus.defence)
     for _, rows in means.groupby(["title", "table"], sort=False):
         papers = {(row.surrogate, row.attack): row.paper for row in rows.itertuples()}
-        if len(points := {values[k]: _bare(papers[k]) for k in papers.keys() & values}) > 1:
+        if len(points := {values[k]: Rate.bare(papers[k]) for k in papers.keys() & values}) > 1:
             return points
     return {}
-
-
-def _bare(rate: float) -> Rate:
-    return Rate(rate, math.nan, math.nan, 0)
