@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,11 @@ from hypothesis import settings
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """Spare each run's garbage collections the imported libraries' objects."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -20,3 +26,32 @@ def real_data():
     if not folder:
         pytest.skip("SPILLOVER_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Twelve images of the tiny world, in class folders."""
+    import tiny
+
+    return tiny.save_class_folders(tmp_path / "photos", 12)
+
+
+@pytest.fixture
+def run(photos, tmp_path, monkeypatch):
+    """Runs a small study, with any of its settings changed, and without drawing its report."""
+    import spillover as sp
+    import tiny
+
+    monkeypatch.setattr("spillover.api.save_run_outputs", lambda _results: None)
+
+    def run(out="run", **changes):
+        settings = {
+            "data": photos,
+            "surrogates": {"first": tiny.first},
+            "targets": {"second": tiny.second},
+            "attacks": ["pgd:steps=4"],
+            "eps": ["8/255"],
+        }
+        return sp.run(sp.Study(**settings | changes), tmp_path / out, quiet=True)
+
+    return run

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from spillover.models.loading import load_model
     from spillover.report.results import Results
     from spillover.study.settings import Study
+    from spillover.verification.verify import verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "craft",
     "load_model",
     "run",
+    "verify",
 ]
 
 # Imported on first use, so that `--help` and `report` never wait for torch.
@@ -36,6 +38,7 @@ _HOMES = {
     "craft": "attacks.crafting",
     "load_model": "models.loading",
     "run": "api",
+    "verify": "verification.verify",
 }
 
 

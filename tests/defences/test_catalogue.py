@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from defences.stand_ins import BrightestChannel, Scripted, draws_for, random_pixels
 
+from defences.stand_ins import BrightestChannel, Scripted, draws_for, random_pixels
 from spillover.defences.base import Filter
 from spillover.defences.catalogue import DEFENCES, parse_defence
 from spillover.errors import InputError

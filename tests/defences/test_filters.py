@@ -2,13 +2,13 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from defences.stand_ins import batches, random_pixels
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.fft import dctn, idctn
 from scipy.ndimage import median_filter
 
+from defences.stand_ins import batches, random_pixels
 from spillover.defences.feature_distillation import FeatureDistillation
 from spillover.defences.filters import BitDepth, Blur, Median
 from spillover.defences.jpeg import Jpeg

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from defences.stand_ins import Scripted, draws_for, random_pixels
 
+from defences.stand_ins import Scripted, draws_for, random_pixels
 from spillover.defences.catalogue import parse_defence
 from spillover.defences.jpeg import Jpeg
 from spillover.defences.nips_r3 import NipsR3

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from defences.stand_ins import Scripted, draws_for, random_pixels
 
+from defences.stand_ins import Scripted, draws_for, random_pixels
 from spillover.defences.randp import RandP
 
 

@@ -1,9 +1,9 @@
 import numpy as np
-from defences.stand_ins import Scripted, draws_for, random_pixels
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy.stats import binomtest, kstest
 
+from defences.stand_ins import Scripted, draws_for, random_pixels
 from spillover.defences.base import ABSTAIN
 from spillover.defences.smoothing import Smoothing
 

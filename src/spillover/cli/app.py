@@ -1,5 +1,6 @@
 """The `spillover` command. Heavy imports wait until the arguments are known to be sound."""
 
+import gc
 import shlex
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import typer
 
 from spillover import __version__
 from spillover.cli import options as opt
+from spillover.cli.verify import verify
 from spillover.errors import InputError, ModelError, printable
 
 app = typer.Typer(
@@ -128,6 +130,9 @@ def audit(
         raise typer.Exit(TOO_EXPOSED)
 
 
+app.command()(verify)
+
+
 def _as_typed() -> str:
     return shlex.join(["spillover", *sys.argv[1:]])
 
@@ -140,6 +145,8 @@ def _run_and_print(study: Any, out: Path, command: str | None) -> Any:
     from spillover.report.terminal import print_results
 
     keep_freed_memory()
+    # The libraries' objects are then skipped by the collection that frees each model.
+    gc.freeze()
     try:
         results = api.run(study, out, command=command)
     except api.RunFailed as failure:

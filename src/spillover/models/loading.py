@@ -14,7 +14,7 @@ from spillover.models.small_cnn import SMALL_CNNS
 from spillover.models.stored import ModelFolder
 from spillover.plugins import Plugin
 from spillover.randomness import private_global_state
-from spillover.specs import Count, Positive, Seed, Side, configure, split_settings
+from spillover.specs import Count, Positive, Probability, Seed, Side, configure, split_settings
 
 
 @dataclass(frozen=True)
@@ -28,10 +28,13 @@ class NetworkSettings:
     lr: Positive | None = None
     batch: Annotated[Count, Field(ge=2)] | None = None
     flip: bool | None = None
+    noise: Probability | None = None
+    """Training adds uniform noise of up to this size, with pixels in [0, 1]."""
 
     @property
     def ask_for_training(self) -> bool:
-        return any(value is not None for value in (self.epochs, self.lr, self.batch, self.flip))
+        given = self.epochs, self.lr, self.batch, self.flip, self.noise
+        return any(value is not None for value in given)
 
 
 @dataclass(frozen=True)

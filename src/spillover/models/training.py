@@ -20,7 +20,7 @@ from spillover.models.chunks import Chunker
 from spillover.models.classifier import to_images
 from spillover.models.devices import Precision, fast_at_bfloat16, own_modes
 from spillover.models.hubs import Architecture
-from spillover.models.loading import NamedNetwork
+from spillover.models.loading import NamedNetwork, NetworkSettings
 from spillover.models.network import Network, Size
 from spillover.models.stored import ModelCard
 from spillover.progress import Advance
@@ -142,7 +142,7 @@ class _Training:
                 self._save(checkpoint, step)
 
     def _step(self, pixels: NDArray[np.uint8], labels: NDArray[np.int64], step: int) -> None:
-        images = _augment(to_images(pixels), flip=bool(self.settings.flip)).to(self.device)
+        images = _augment(to_images(pixels), self.settings).to(self.device)
         classes = torch.from_numpy(labels).to(self.device)
 
         def accumulate(rows: slice) -> None:
@@ -181,7 +181,7 @@ def _decoded(data: ImageSet, folder: Path) -> NDArray[np.uint8]:
         return np.memmap(file, np.uint8, "r", shape=(len(data), *data.size, 3))
 
 
-def _augment(images: Tensor, *, flip: bool) -> Tensor:
+def _augment(images: Tensor, settings: NetworkSettings) -> Tensor:
     """Shift by up to a sixteenth. Flips are optional, since they change digits and signs."""
     count, _, height, width = images.shape
     reach = min(height, width) // 16
@@ -190,4 +190,9 @@ def _augment(images: Tensor, *, flip: bool) -> Tensor:
     shifted = torch.stack(
         [padded[i, :, y : y + height, x : x + width] for i, (y, x) in enumerate(corners)]
     )
-    return shifted.flip(3).where(torch.rand(count, 1, 1, 1) < 0.5, shifted) if flip else shifted
+    if settings.flip:
+        shifted = shifted.flip(3).where(torch.rand(count, 1, 1, 1) < 0.5, shifted)
+    if settings.noise:
+        sizes = settings.noise * torch.rand(count, 1, 1, 1)
+        shifted = (shifted + sizes * (2 * torch.rand_like(shifted) - 1)).clamp_(0, 1)
+    return shifted

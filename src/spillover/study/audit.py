@@ -17,7 +17,6 @@ from spillover.models.network import Size
 from spillover.study.images import choose_size, select
 from spillover.study.manifest import AuditRecord
 from spillover.study.models import Inspector, own_size
-from spillover.study.preparation import open_training_images
 from spillover.study.settings import Probe, Study
 from spillover.study.sources import NamedPipeline, Source, as_network, load, parse_source
 
@@ -84,7 +83,9 @@ def audit_study(
     model = None if isinstance(source, NamedPipeline) else load(source)
 
     images = open_images(data, split="test", label_base=study.label_base)
-    training = None if train is None else open_training_images(train, study.label_base)
+    training = (
+        None if train is None else open_images(train, split="train", label_base=study.label_base)
+    )
     untested = list(_ALWAYS_UNTESTED)
     fine_tune = _needs_own_classes(training or images)
     if training is None:

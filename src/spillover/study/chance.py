@@ -28,7 +28,7 @@ def check_above_chance(
 
 def _likely_cause(labels: NDArray[np.int64], predictions: NDArray[np.int64]) -> str:
     if len(set(predictions)) > 1 or len(set(labels)) == 1:
-        if np.mean(labels - 1 == predictions) > _CONVINCING:
+        if labels.min() > 0 and np.mean(labels - 1 == predictions) > _CONVINCING:
             return "The labels seem to count from 1: add --label-base 1."
         if np.mean(labels + 1 == predictions) > _CONVINCING:
             return (

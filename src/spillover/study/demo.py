@@ -7,12 +7,13 @@ from spillover.study.settings import Study
 def demo_study() -> Study:
     """Small networks and HOG classifiers on scikit-learn's digits, which need no download."""
     train, held_out = load_digits_split()
+    # Trained without noise, networks break on any pattern that these smooth images lack.
     return Study(
         data=held_out,
         train=train,
-        surrogates={"small-cnn": "small-cnn:epochs=8"},
+        surrogates={"small-cnn": "small-cnn:epochs=8,noise=0.5"},
         targets={
-            "small-cnn-deep": "small-cnn-deep:epochs=8,seed=1",
+            "small-cnn-deep": "small-cnn-deep:epochs=8,noise=0.5,seed=1",
             "hog-knn": "hog-knn",
             "hog-linear-svm": "hog-linear-svm",
             "hog-rbf-svm": "hog-rbf-svm",

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def load_study(
         fields = {
             key: value for key, value in fields.items() if key not in ("workers", "scheduler")
         }
-    fields |= overrides
+    fields |= {key: _resolved(key, value, fields) for key, value in overrides.items()}
     models = {field: _as_table(fields.get(field, [])) for field in _MODEL_FIELDS}
     known = [
         text for table in models.values() for pair in table.items() for text in _spellings(*pair)
@@ -61,6 +62,15 @@ def load_study(
     if substitutes and isinstance(fields.get("published"), dict):
         fields["published"] = fields["published"] | {"substitutes": substitutes}
     return Study(**fields)
+
+
+def _resolved(field: str, given: Any, fields: dict[str, Any]) -> Any:
+    """A name that the file defines keeps its meaning, so that options can choose among them."""
+    related = _MODEL_FIELDS if field in _MODEL_FIELDS else (field,) * (field == "attacks")
+    tables = [fields[other] for other in related if isinstance(fields.get(other), dict)]
+    if not tables or not isinstance(given, list):
+        return given
+    return {name: ChainMap(*tables).get(name, name) for name in given}
 
 
 def _as_table(models: Any) -> dict[str, str]:

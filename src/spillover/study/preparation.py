@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -97,7 +96,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
     split: Split = "train" if study.protocol == "hog-paper" else "test"
     data, train = open_images(study.data, split=split, label_base=study.label_base), None
     if study.train is not None:
-        training_set = open_training_images(study.train, study.label_base)
+        training_set = open_images(study.train, split="train", label_base=study.label_base)
         data = data.with_classes(training_set.classes) if data.labelled else data
         progress.say(f"Checking {len(training_set):,} training images...")
         train = Images.of(training_set)
@@ -136,16 +135,6 @@ def set_up(study: Study, progress: Progress) -> Setup:
         sample,
         notes,
     )
-
-
-def open_training_images(given: Any, label_base: int | None) -> ImageSet:
-    images = open_images(given, split="train", label_base=label_base)
-    if not images.labelled:
-        raise InputError(
-            f"{images.source} has no labels to train on. Put each image in a folder named after "
-            "its class, or add a table with the columns filename and label."
-        )
-    return images
 
 
 def input_size(source: Source) -> Size | None:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from spillover.data.loading import open_images
 from spillover.errors import InputError
 from spillover.models.classifier import to_images
 from spillover.models.devices import Precision, choose_device
@@ -12,7 +13,7 @@ from spillover.progress import Progress
 from spillover.study.fitting import FitUnit
 from spillover.study.images import Images, choose_size
 from spillover.study.models import Inspector
-from spillover.study.preparation import input_size, open_training_images
+from spillover.study.preparation import input_size
 from spillover.study.sources import NamedPipeline, parse_source
 
 
@@ -35,7 +36,7 @@ def train_model(
         raise InputError(f"{out} already exists. Choose another --out, or delete it first.")
     choose_device(device)
     model_size = input_size(source)
-    images = Images.of(open_training_images(data, label_base))
+    images = Images.of(open_images(data, split="train", label_base=label_base))
     images = images.resized(choose_size(size, images.own_sizes, model_size))
     sample = to_images(images.set.take([0]).read())
     untrained = Inspector(images.set.classes, sample, can_train=True).untrained(model, source)

@@ -1,0 +1,141 @@
+import json
+import shlex
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import spillover as sp
+import tiny
+from driving import PLUGIN, predictions
+from spillover.cli.app import main
+from spillover.study.files import load_study
+
+MODELS = "--surrogate", f"{PLUGIN}:first", "--target", f"{PLUGIN}:second"
+
+
+@pytest.fixture
+def spillover(monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["spillover", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_the_demo_shows_an_attack_that_transfers(spillover, tmp_path):
+    status, output, _ = spillover("demo")
+    table = pd.read_csv(tmp_path / "runs" / "demo" / "results.csv").set_index(["attack", "target"])
+    assert status == 0
+    assert "ft-mi-fgsm" in output
+    assert table.clean_accuracy.min() > 0.9
+    success = table.success_rate
+    assert success["mi-fgsm", "small-cnn-deep"] > success["noise", "small-cnn-deep"]
+
+
+def test_the_reports_command_repeats_the_run(spillover, photos, tmp_path):
+    options = "--eps", "4/255", "--eps", "0.0627", "--seed", 3, "--defence", "jpeg:quality=50"
+    assert spillover("run", "--data", photos, *MODELS, *options, "--out", "my run")[0] == 0
+    (command,) = json.loads((tmp_path / "my run" / "manifest.json").read_text())["commands"]
+    assert spillover(*shlex.split(command)[1:-1], "again")[0] == 0
+    assert predictions(tmp_path / "again").equals(predictions(tmp_path / "my run"))
+    status, output, _ = spillover("report", "again", "--format", "latex")
+    assert (status, r"\toprule" in output) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--eps", "16"], "Write 16/255"),
+        (["--eps", "0.001"], "less than one 8-bit level"),
+        (["--eps", "wide"], "positive number"),
+        (["--attack", "mifgsm"], "Did you mean 'mi-fgsm'"),
+        (["--attack", "mi-fgsm:steeps=3"], "Did you mean 'steps'"),
+        (["--attack", "fgsm:m=3"], "Unknown setting 'm'"),
+        (["--attack", "ft:site=nowhere"], "Candidates: head"),
+        (["--attack", "pgd+through"], "Add --defence"),
+        (["--defence", "jpg"], "Did you mean 'jpeg'"),
+        (["--control", "moved"], "shuffled"),
+        (["--target", "hog-svm"], "Unknown HOG target"),
+        (["--target", "hog-knn"], "--train"),
+        (["--target", f"{PLUGIN}:fourth"], "not defined"),
+        (["--data", "nowhere"], "does not exist"),
+        (["--limit", "0"], "limit"),
+        (["--norm", "l2"], "no default budget"),
+        (["--device", "abacus"], "cannot be used"),
+        (["--size", "20"], "fails on a 20×20 image"),
+        (["--drop", "resnet18"], "not in this study"),
+        (["absent.toml"], "Unknown study file or preset"),
+    ],
+)
+def test_bad_input_is_named_before_any_work(spillover, photos, tmp_path, options, cause):
+    status, _, errors = spillover("run", "--data", photos, *MODELS, *options, "--out", "run")
+    assert status == 2
+    assert cause in errors.splitlines()[-1]
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_corrupt_image_is_named(spillover, photos):
+    file = photos / "bee" / "004.png"
+    file.write_bytes(file.read_bytes()[:200])
+    status, _, errors = spillover("run", "--data", photos, *MODELS, "--out", "run")
+    assert (status, "004.png" in errors) == (2, True)
+
+
+def test_a_failing_target_ends_with_status_3_after_the_table(spillover, photos, tmp_path):
+    (tmp_path / "mine.py").write_text("def model(pixels): return 1 / 0")
+    status, output, errors = spillover(
+        "run", "--data", photos, *MODELS, "--target", "mine.py:model", "--out", "run"
+    )
+    assert (status, "mi-fgsm" in output) == (3, True)
+    assert "mine.py:model failed: ZeroDivisionError" in errors
+
+
+def test_a_trained_folder_is_a_target_and_its_images_are_not_scored(spillover, photos, tmp_path):
+    train = tiny.save_class_folders(tmp_path / "train", 6)
+    assert spillover("train", "hog-knn:cell=4", "--data", train, "--out", "knn")[0] == 0
+    options = "--target", "knn", "--allow-chance", "--out", "run"
+    assert spillover("run", "--data", photos, *MODELS, *options)[0] == 0
+    assert sp.Results.open(tmp_path / "run").manifest.overlap == 6
+
+
+def test_a_study_files_paths_are_its_own_and_options_override_it(photos, tmp_path):
+    (tmp_path / "mine.onnx").touch()
+    (tmp_path / "study.toml").write_text(
+        """
+        Data = "photos"
+        surrogates = "models.py:net"
+        eps = "4/255"
+        limit = 5
+        [targets]
+        mine = "mine.onnx:bgr=true"
+        tuned = "resnet18:epochs=2"
+        spare = "resnet34"
+        """,
+        encoding="utf-8-sig",
+    )
+    study = load_study(tmp_path / "study.toml", limit=7, drop=["spare"], swap={"resnet18": "vgg16"})
+    assert (study.data, study.limit, study.budgets) == (str(photos), 7, [4 / 255])
+    assert list(study.models.values()) == [
+        f"{tmp_path / 'models.py'}:net",
+        f"{tmp_path / 'mine.onnx'}:bgr=true",
+        "vgg16:epochs=2",
+    ]
+    chosen = load_study(tmp_path / "study.toml", surrogates=["tuned", "vgg16"])
+    assert chosen.named_surrogates == {"tuned": "resnet18:epochs=2", "vgg16": "vgg16"}
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["list"], ["run", "--eps"]])
+def test_help_and_usage_errors_wait_for_no_heavy_import(arguments):
+    script = (
+        "import sys, atexit; from spillover.cli.app import main;"
+        "atexit.register(lambda: print({'torch', 'pandas', 'numpy'} & set(sys.modules))); main()"
+    )
+    ended = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
+    assert ended.stdout.strip().endswith(b"set()")

@@ -1,0 +1,129 @@
+"""The fast copy computes what the network computes."""
+
+import pytest
+import timm
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from spillover.models import accelerate as acceleration
+from spillover.models import winograd
+from spillover.models.network import Network, frozen_copy, resize
+from spillover.models.packing import pack_convolutions
+
+
+def behaviour(model, images):
+    images = images.clone().requires_grad_()
+    output = model(images)
+    mixture = torch.arange(output.numel()).cos().view(output.shape)
+    return output.detach(), torch.autograd.grad((output * mixture).sum(), images)[0]
+
+
+def error(found, expected):
+    return ((found - expected).norm() / expected.norm()).item()
+
+
+def assert_packed_like_plain(convolution, images):
+    expected = behaviour(convolution, images)
+    pack_convolutions(Network(convolution.requires_grad_(False)))
+    assert type(convolution) is not nn.Conv2d
+    for found, true in zip(behaviour(convolution, images), expected, strict=True):
+        assert error(found, true) < 2e-5
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@given(st.sampled_from([3, 8]), pairs(1, 7), pairs(1, 3), pairs(0, 3), pairs(7, 18), st.booleans())
+def test_packed_convolutions_and_their_gradients(channels, kernel, stride, padding, size, bias):
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(channels, 5, kernel, stride, padding, bias=bias)
+    assert_packed_like_plain(convolution, torch.randn(2, channels, *size))
+
+
+@given(st.integers(1, 4), pairs(14, 45), pairs(0, 2), st.booleans())
+def test_winograd_convolutions_and_their_gradients(count, size, padding, bias):
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(35, 40, 3, padding=padding, bias=bias)
+    assert winograd.pays(convolution.weight, *size)
+    assert_packed_like_plain(convolution, torch.randn(count, 35, *size))
+
+
+def with_statistics(model):
+    """Batch norms that do something, as a trained network's do."""
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            for values in (module.weight.data, module.running_var):
+                values.uniform_(0.5, 1.5)
+            for values in (module.bias.data, module.running_mean):
+                values.uniform_(-0.1, 0.1)
+    return model
+
+
+NETWORKS = {
+    "timm resnet": lambda: timm.create_model("resnet18"),
+    "norm with an activation": lambda: timm.create_model("mobilenetv3_small_050"),
+    "torchvision resnet": torchvision.models.resnet18,
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_every_rewrite_holds_on_images_that_it_was_not_checked_on(name):
+    torch.manual_seed(0)
+    images = torch.rand(4, 3, 64, 64)
+    original = frozen_copy(with_statistics(NETWORKS[name]()), images)
+    fast = acceleration.accelerate(original, images[:1])
+    assert fast.rewrites == ["folded batch norm", "channels last", "packed weights"]
+    with fast.borrowed() as network:
+        assert not any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
+        logits, gradient = behaviour(network, images[1:])
+    true_logits, true_gradient = behaviour(original, images[1:])
+    assert error(logits, true_logits) < 1e-4
+    assert error(gradient, true_gradient) < 0.05
+
+
+class Awkward(nn.Module):
+    """Uses a convolution's output beside its norm's, and needs contiguous features."""
+
+    def __init__(self):
+        super().__init__()
+        self.convolution, self.norm = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
+        self.head = nn.Linear(4 * 6 * 6, 5)
+
+    def forward(self, images):
+        features = self.convolution(images)
+        return self.head((features + self.norm(features).relu()).view(len(images), -1))
+
+
+def test_a_rewrite_that_does_not_hold_is_skipped():
+    torch.manual_seed(0)
+    images = torch.rand(3, 3, 8, 8)
+    original = frozen_copy(with_statistics(Awkward()), images)
+    fast = acceleration.accelerate(original, images[:1])
+    assert not {"folded batch norm", "channels last"} & set(fast.rewrites)
+    with fast.borrowed() as network:
+        torch.testing.assert_close(behaviour(network, images), behaviour(original, images))
+
+
+def test_bfloat16_keeps_the_logits_in_float32_and_the_gradients_direction(monkeypatch):
+    monkeypatch.setattr(acceleration, "fast_at_bfloat16", lambda _device: True)
+    torch.manual_seed(0)
+    images = torch.rand(3, 3, 16, 16)
+    layers = nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(392, 5)
+    original = frozen_copy(with_statistics(nn.Sequential(*layers)), images)
+    fast = acceleration.accelerate(original, images[:1], bfloat16=True, head="4")
+    with fast.borrowed() as network:
+        logits, gradient = behaviour(network, images)
+    assert "bfloat16" in fast.rewrites
+    assert not torch.equal(logits, logits.bfloat16().float())
+    assert 0 < error(gradient, behaviour(original, images)[1]) < 0.2
+
+
+@given(pairs(2, 40), pairs(2, 40))
+def test_resizing_is_antialiased_bilinear(old, new):
+    images = torch.rand(1, 3, *old, generator=torch.Generator().manual_seed(0))
+    expected = nn.functional.interpolate(images, new, mode="bilinear", antialias=True)
+    torch.testing.assert_close(resize(images, new), expected)

@@ -1,0 +1,71 @@
+import pytest
+import timm
+import torch
+import transformers
+
+import spillover as sp
+from spillover.models.stored import ModelFolder
+from spillover.progress import Progress
+from spillover.study.training import train_model
+from tiny import make_images
+
+IMAGENET = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
+
+
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "torchvision:squeezenet1_1"])
+def test_a_named_model_resizes_and_normalises_for_itself(name):
+    model = sp.load_model(f"{name}:pretrained=false")
+    images = torch.rand(1, 3, 40, 50)
+    resized = torch.nn.functional.interpolate(images, 224, mode="bilinear", antialias=True)
+    expected = model.backbone((resized - IMAGENET[0]) / IMAGENET[1])
+    torch.testing.assert_close(model(images), expected, atol=1e-4, rtol=1e-4)
+    assert model.classes.wordnet_ids[0] == "n01440764"
+
+
+def test_a_hugging_face_model_loads_and_reopens_after_training(tmp_path):
+    config = transformers.ViTConfig(
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        intermediate_size=8,
+        image_size=16,
+        patch_size=8,
+        id2label={0: "left", 1: "right"},
+    )
+    original = transformers.ViTForImageClassification(config).eval()
+    original.save_pretrained(tmp_path / "vit")
+    transformers.ViTImageProcessor(size=16).save_pretrained(tmp_path / "vit")
+    model, images = sp.load_model(f"hf:{tmp_path / 'vit'}"), torch.rand(2, 3, 16, 16)
+    torch.testing.assert_close(model(images), original(images * 2 - 1).logits)
+    assert model.classes.names == ("left", "right")
+
+    spec, out = f"hf:{tmp_path / 'vit'}:epochs=1", tmp_path / "tuned"
+    train_model(spec, make_images(20), out, Progress(quiet=True))
+    assert sp.load_model(out)(images).shape == (2, 3)
+    assert "fine-tuned on 20 images" in ModelFolder(out).card().training
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("resnet18.a1_in1", "Did you mean 'resnet18.a1_in1k'"),
+        ("torchvision:alexnett", "Did you mean 'alexnet'"),
+        ("resnet18:sise=3", "Did you mean 'size'"),
+        ("hog-knn", "has to be fitted"),
+        ("small-cnn", "needs training"),
+        ("no/such/folder", "not a whole model folder"),
+        ("absent.py:model", "Check the path"),
+    ],
+)
+def test_bad_names_say_what_to_do(spec, cause):
+    with pytest.raises(sp.InputError, match=cause):
+        sp.load_model(spec)
+
+
+def test_a_failed_download_names_the_model(monkeypatch):
+    def offline(*_arguments, **_options):
+        raise OSError("no connection")
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    with pytest.raises(sp.InputError, match=r"Could not download.*resnet18.a1_in1k.*no connection"):
+        sp.load_model("resnet18.a1_in1k")

@@ -1,0 +1,130 @@
+"""Real processes that are interrupted, killed, short of disk, in each other's way, or on Dask."""
+
+import resource
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import tiny
+from driving import PLUGIN, finish, predictions, saved_images, start
+
+# Each file in the folder FAULTS is named after a call, and acts once in whichever process makes it.
+FAULTY = """
+
+import os, signal, time
+from pathlib import Path
+
+class Faulty(Matcher):
+    def forward(self, images):
+        faults = Path(os.environ["FAULTS"])
+        with (faults / "calls").open("a") as calls:
+            calls.write(".")
+            number = calls.tell()
+        for fault in faults.glob(f"{number}.*"):
+            fault.unlink()
+            if fault.suffix != ".WAIT":
+                os.kill(os.getpid(), getattr(signal, fault.suffix[1:]))
+                time.sleep(2)
+                continue
+            (faults / "waiting").touch()
+            while (faults / "waiting").exists():
+                time.sleep(0.05)
+        return super().forward(images)
+
+faulty = Faulty(1)
+"""
+
+
+class World:
+    def __init__(self, folder):
+        self.folder = folder
+        self.photos = tiny.save_class_folders(folder / "photos", 24)
+        self.train = tiny.save_class_folders(folder / "train", 30, seed=1)
+        self.plugin = folder / "models.py"
+        self.plugin.write_text(Path(PLUGIN).read_text() + FAULTY)
+        self.faults = folder / "faults"
+        self.faults.mkdir()
+        assert finish(self.start(folder / "unbroken")).returncode == 0
+        self.calls = (self.faults / "calls").stat().st_size
+
+    def start(self, out, *more, fault=None, at=0.0, **options):
+        (self.faults / "calls").unlink(missing_ok=True)
+        if fault:
+            (self.faults / f"{round(at * self.calls)}.{fault}").touch()
+        return start(
+            *("run", "--data", self.photos, "--train", self.train, "--allow-chance"),
+            *("--surrogate", f"{self.plugin}:faulty", "--target", f"{self.plugin}:second"),
+            *("--target", "hog-knn:cell=4", "--defence", "jpeg", "--control", "shuffled"),
+            *("--attack", "ft-dim", "--eps", "8/255", "--shard", 4, "--chunk", 4),
+            *("--out", out, *more),
+            env={"FAULTS": str(self.faults), "OMP_NUM_THREADS": "1"},
+            **options,
+        )
+
+    def assert_unbroken(self, process, out):
+        ended = finish(process)
+        assert ended.returncode == 0, ended.stderr
+        assert not list(self.faults.glob("*.SIG*"))
+        assert predictions(out).equals(predictions(self.folder / "unbroken"))
+        assert saved_images(out) == saved_images(self.folder / "unbroken")
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPILLOVER_CACHE", str(tmp_path_factory.mktemp("cache")))
+        return World(tmp_path_factory.mktemp("world"))
+
+
+def test_a_run_survives_ctrl_c_kill_and_a_full_disk_in_turn(world, tmp_path):
+    out = tmp_path / "run"
+    interrupted = finish(world.start(out, fault="SIGINT", at=0.35))
+    assert interrupted.returncode == 130
+    assert "run the same command" in interrupted.stderr
+    assert "Traceback" not in interrupted.stderr
+    kept = len(saved_images(out))
+    assert 0 < kept < 24
+
+    assert finish(world.start(out, fault="SIGKILL", at=0.3)).returncode == -signal.SIGKILL
+    assert kept < len(saved_images(out)) < 24
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+
+    full = finish(world.start(out, preexec_fn=limit_file_size))
+    assert full.returncode == 2
+    assert "free space" in full.stderr
+    assert "Traceback" not in full.stderr
+    world.assert_unbroken(world.start(out), out)
+
+
+def test_a_second_process_is_turned_away(world, tmp_path):
+    out, waiting = tmp_path / "run", world.faults / "waiting"
+    first = world.start(out, fault="WAIT", at=0.5)
+    while not waiting.exists() and first.poll() is None:
+        time.sleep(0.05)
+    second = finish(world.start(out))
+    waiting.unlink()
+    assert second.returncode == 2
+    assert "Another process is running" in second.stderr
+    world.assert_unbroken(first, out)
+
+
+def test_local_workers_agree_with_one_process_though_one_is_killed(world, tmp_path):
+    out = tmp_path / "run"
+    world.assert_unbroken(world.start(out, "--workers", 2, fault="SIGKILL", at=0.5), out)
+
+
+def test_an_existing_cluster_can_be_joined(world, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        env={"FAULTS": str(world.faults)},
+    ) as cluster:
+        out = tmp_path / "run"
+        world.assert_unbroken(world.start(out, "--scheduler", cluster.scheduler_address), out)

@@ -1,0 +1,177 @@
+"""A second command does only what is missing, and never serves a stale result."""
+
+import errno
+import shutil
+from itertools import count
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import spillover as sp
+import tiny
+from driving import PLUGIN, cell, predictions, saved_images, write_times
+from spillover.api import RunFailed
+from spillover.storage import cache_folder
+
+
+def units(results):
+    return set((results.folder.path / "units").rglob("*.json"))
+
+
+def test_the_same_command_does_no_work(run):
+    first = run()
+    done, table = units(first), first.table
+    assert run().table.equals(table)
+    assert units(first) == done
+
+
+def test_a_study_grows_without_crafting_anything_twice(run):
+    attacks = ["admix:steps=2", "ft-mi-fgsm:r=auto,steps=2"]
+    crafted = write_times(run(attacks=attacks, limit=7).folder.path)
+    more = {"targets": {"second": tiny.second, "third": tiny.third}, "defences": ["jpeg"]}
+    grown = run(attacks=attacks, **more).folder.path
+    fresh = run("fresh", attacks=attacks, **more).folder.path
+    assert crafted.items() < write_times(grown).items()
+    assert saved_images(grown) == saved_images(fresh)
+    assert predictions(grown).equals(predictions(fresh))
+
+
+def test_earlier_cells_stay_when_a_command_names_others(run):
+    run()
+    table = run(attacks=["fgsm"], targets={"third": tiny.third}).table
+    cells = set(zip(table.attack, table.target, strict=True))
+    assert {("pgd:steps=4", "second"), ("fgsm", "third")} <= cells
+
+
+def test_only_changed_and_damaged_images_are_crafted_again(run, photos):
+    folder = run().folder.path
+    before = write_times(folder)
+    Image.fromarray(tiny.make_images(1, seed=9)[0][0]).save(photos / "ant" / "000.png")
+    next(folder.glob("images/**/001.png")).write_bytes(b"damaged")
+    next(folder.glob("images/**/002.png")).unlink()
+    run()
+    redone = {file.name for file, time in write_times(folder).items() if before[file] != time}
+    assert redone == {"000.png", "001.png", "002.png"}
+    assert saved_images(folder) == saved_images(run("fresh").folder.path)
+
+
+@pytest.mark.parametrize("role", ["surrogates", "targets"])
+def test_changed_weights_are_noticed(run, role):
+    run(**{role: {"mine": tiny.Matcher(4)}})
+    changed = {role: {"mine": tiny.Matcher(5)}}
+    again, fresh = run(**changed).folder.path, run("fresh", **changed).folder.path
+    assert saved_images(again) == saved_images(fresh)
+    assert predictions(again).equals(predictions(fresh))
+
+
+def test_a_changed_plugin_or_a_file_that_it_reads_is_noticed(run, tmp_path):
+    plugin, weights = tmp_path / "mine.py", tmp_path / "shift.txt"
+    shutil.copy(PLUGIN, plugin)
+    with plugin.open("a") as file:
+        file.write(f"def answer(x): return (indices(x) + int(open({str(weights)!r}).read())) % 3")
+
+    def accuracy():
+        results = run(targets={"mine": f"{plugin}:answer"}, allow_chance=True)
+        return cell(results, attack="clean", target="mine").clean_accuracy
+
+    weights.write_text("0")
+    assert accuracy() == 1
+    weights.write_text("1")
+    assert accuracy() == 0
+    plugin.write_text(
+        plugin.read_text().replace("scores(pixels).argmax(1)", "scores(pixels).argmax(1) - 1")
+    )
+    assert accuracy() == 1
+
+
+def test_a_changed_attack_under_the_same_name_is_crafted_again(run):
+    before = saved_images(run(attacks={"mine": "pgd:steps=2"}).folder.path)
+    after = saved_images(run(attacks={"mine": "pgd:steps=3"}).folder.path)
+    assert before.keys() == after.keys()
+    assert not before.items() & after.items()
+
+
+def test_fitted_models_are_shared_between_studies(run, tmp_path):
+    train = tiny.save_class_folders(tmp_path / "train", 30, seed=1)
+    settings = {"train": train, "targets": ["hog-knn:cell=4"], "allow_chance": True}
+
+    def fitted():
+        return {file: file.stat().st_mtime_ns for file in cache_folder().rglob("model.json")}
+
+    run(**settings)
+    once = fitted()
+    run("another", **settings)
+    assert len(once) == 1
+    assert fitted() == once
+    (train / "ant" / "000.png").unlink()
+    run("a third", **settings)
+    assert len(fitted()) == 2
+
+
+def test_no_run_overwrites_what_is_not_its_own(run, tmp_path):
+    folder = run().folder.path
+    before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    other = tiny.save_class_folders(tmp_path / "other", 12, seed=5)
+    for change, cause in [
+        ({"data": other}, "other data"),
+        ({"targeted": True}, "targeted"),
+        ({"limit": 6}, "raise --limit"),
+        ({"out": "other"}, "not a run folder"),
+    ]:
+        with pytest.raises(sp.InputError, match=cause):
+            run(**change)
+    assert {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()} == before
+
+
+@pytest.mark.parametrize("full_after", [0, 2, 9, 17, 24, 31, 38])
+def test_a_run_finishes_after_the_disk_was_full(run, monkeypatch, full_after):
+    settings = {"shard": 4, "limit": 8}
+    writes, replace = count(), Path.replace
+
+    def replace_or_fail(path, target):
+        if next(writes) >= full_after:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", replace_or_fail)
+        with pytest.raises(OSError, match="No space"):
+            run(**settings)
+    resumed, unbroken = run(**settings).folder.path, run("unbroken", **settings).folder.path
+    assert predictions(resumed).equals(predictions(unbroken))
+    assert not list(resumed.rglob("*.partial"))
+
+
+class Cramped(nn.Module):
+    def forward(self, images):
+        if len(images) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return images
+
+
+def test_running_out_of_memory_halves_the_chunk(run):
+    cramped = run(
+        surrogates={"first": nn.Sequential(Cramped(), tiny.first)},
+        targets={"second": nn.Sequential(Cramped(), tiny.second)},
+    )
+    assert predictions(cramped.folder.path).equals(predictions(run("roomy").folder.path))
+
+
+@pytest.mark.parametrize("fails_from", [1, 2])
+def test_a_target_that_raises_costs_no_other_results(run, fails_from):
+    def broken(pixels):
+        if len(pixels) >= fails_from:
+            raise KeyError("a missing layer")
+        return tiny.indices(pixels)
+
+    with pytest.raises(RunFailed, match="broken failed: KeyError: 'a missing layer'") as raised:
+        run(targets={"broken": broken, "second": tiny.second})
+    folder = raised.value.results.folder.path
+    assert predictions(folder).equals(predictions(run("sound").folder.path))
+    crafted = write_times(folder)
+    mended = run(targets={"broken": tiny.indices, "second": tiny.second})
+    assert "broken" in set(mended.table.target)
+    assert write_times(folder) == crafted
