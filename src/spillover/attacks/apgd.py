@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from spillover.attacks.parts import Gradient, Search, State
+from spillover.attacks.parts import Estimator, Gradient, Part, Search, State
 from spillover.tensors import each_image
 
 _NEW_SHARE = 0.75
@@ -24,6 +24,13 @@ class APGD(Search):
     Croce and Hein, "Reliable Evaluation of Adversarial Robustness with an Ensemble of Diverse
     Parameter-free Attacks".
     """
+
+    extra_steps = 1
+
+    def conflict(self, other: Part) -> str | None:
+        if isinstance(other, Estimator):
+            return "it ranks points by their own loss, which an estimator does not measure"
+        return None
 
     def __call__(self, gradient: Gradient, images: Tensor, state: State) -> Tensor:
         threat, clean = state.threat, state.clean

@@ -1,40 +1,19 @@
-"""The named attacks, and reading a spec such as `dim+tim+ft:steps=16,ft.m=9`."""
+"""Reading a spec such as `dim+tim+ft:steps=16,ft.m=9`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from spillover.attacks.apgd import APGD
-from spillover.attacks.estimators import Nesterov
-from spillover.attacks.feature_transformation import FeatureTransformation
-from spillover.attacks.parts import Objective, Part, Query
+from spillover.attacks.names import ATTACKS
+from spillover.attacks.parts import Part, Query
 from spillover.attacks.recipe import Recipe, Schedule
-from spillover.attacks.square import Square
-from spillover.attacks.through import Through
-from spillover.attacks.updates import TIM, Momentum
-from spillover.attacks.views import DIM, SIM, Admix
+from spillover.attacks.updates import Momentum
 from spillover.budgets import Norm
 from spillover.errors import InputError, describe, unknown
 from spillover.plugins import Plugin
 from spillover.specs import configure, setting_names, split_settings
 
 Attack = str | Recipe | Part
-
-# A recipe sets the loop. A part joins the recipe beside it, or MI-FGSM if there is none.
-ATTACKS: dict[str, Recipe | Part] = {
-    "fgsm": Recipe(schedule=Schedule(steps=1)),
-    "bim": Recipe(),
-    "pgd": Recipe(schedule=Schedule(relative_step=1 / 4, random_start=True)),
-    "mi-fgsm": Recipe((Momentum(),)),
-    "ni-fgsm": Recipe((Nesterov(), Momentum())),
-    "dim": DIM(),
-    "tim": TIM(),
-    "sim": SIM(),
-    "admix": Admix(),
-    "ft": FeatureTransformation(),
-    "apgd": Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True)),
-    "square": Square(),
-    "through": Through(),
-}
 _LOOP = "loop"
 
 
@@ -44,8 +23,9 @@ def parse_attack(attack: Attack, norm: Norm = "linf") -> Recipe:
         raise InputError(
             f"In {attack!r}, the step covers the whole range. Write step={step:g}/255."
         )
-    if norm != "linf" and isinstance(recipe.query, Square):
-        raise InputError("The Square attack works within an L∞ budget only. Leave out --norm.")
+    for part in recipe.parts:
+        if part.linf_only and norm != "linf":
+            raise InputError(f"{part.name} works within an L∞ budget only. Leave out --norm.")
     return recipe
 
 
@@ -54,7 +34,7 @@ def _parse(spec: str) -> Recipe:
     if "=" in names or any("+" in value.replace("e+", "") for value in settings.values()):
         raise InputError(f"In {spec!r}, put all settings last, as in dim+ft:p=0.7,m=9.")
     pieces = [piece for name in names.split("+") for piece in _pieces(name.strip())]
-    return _configured(_join(pieces, spec), settings, spec)
+    return _configured(_join(pieces, spec, settings), settings, spec)
 
 
 def _pieces(name: str) -> list[Recipe | Part]:
@@ -66,43 +46,46 @@ def _pieces(name: str) -> list[Recipe | Part]:
     if plain.removeprefix("ft-") in ATTACKS:
         return [ATTACKS[plain.removeprefix("ft-")], ATTACKS["ft"]]
     choices = [*ATTACKS, *(f"ft-{base}" for base in ATTACKS if base != "ft")]
-    raise unknown("attack", name, choices, "Settings follow a colon, as in mi-fgsm:steps=16.")
+    hint = "See `spillover list attacks`. Settings follow a colon, as in mi-fgsm:steps=16."
+    raise unknown("attack", name, choices, hint)
 
 
 def _checked(value: Any, name: str = "") -> Recipe | Part:
-    name = name or repr(value)
+    """An object from Python. The settings of Spillover's own parts are checked as a spec's are."""
     if isinstance(value, type) and issubclass(value, Part):
         try:
             value = value()
         except TypeError as error:
-            raise InputError(f"{name} cannot be made with defaults ({describe(error)}).") from error
-    if not isinstance(value, Recipe | Part):
+            raise InputError(
+                f"{name or value.__name__} cannot be made with defaults ({describe(error)})."
+            ) from error
+    recipe = value if isinstance(value, Recipe) else Recipe((value,))
+    for owner in (recipe.schedule, *recipe.parts):
+        if type(owner).__module__.startswith("spillover."):
+            configure(
+                owner, {key: getattr(owner, key) for key in setting_names(owner)}, repr(owner)
+            )
+    return value if isinstance(value, Part) else recipe
+
+
+def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = {}) -> Recipe:
+    if not any(isinstance(piece, Recipe | Query) for piece in pieces):
+        pieces = [*pieces, ATTACKS["mi-fgsm"]]
+    recipes = [piece if isinstance(piece, Recipe) else Recipe((piece,)) for piece in pieces]
+    schedules = [*dict.fromkeys(r.schedule for r in recipes if r.schedule != Schedule())]
+    given = {key.removeprefix(f"{_LOOP}.") for key in settings}
+    if len(schedules) > 1 and not ("steps" in given and given & {"step", "relative_step"}):
         raise InputError(
-            f"{name} is not an attack. Give a Recipe, or a View, Tap, Objective, Estimator or "
-            "Update from spillover.attacks.parts."
+            f"{spec!r} joins attacks that take different steps. Keep one of them, or set both "
+            "steps and step."
         )
-    return value
-
-
-def _join(pieces: list[Recipe | Part], spec: str) -> Recipe:
-    if any(isinstance(piece, Query) for piece in pieces):
-        if len(pieces) > 1:
-            raise InputError(f"{spec!r} joins a query attack, which takes no gradient, to others.")
-        pieces = [Recipe((piece,)) for piece in pieces if isinstance(piece, Part)]
-    recipes = [piece for piece in pieces if isinstance(piece, Recipe)]
-    schedules = {recipe.schedule for recipe in recipes} - {Schedule()}
-    if len(schedules) > 1:
-        raise InputError(f"{spec!r} joins attacks that take different steps. Keep one of them.")
-    parts: list[Part] = []
-    for piece in pieces if recipes else [*pieces, ATTACKS["mi-fgsm"]]:
-        for part in piece.parts if isinstance(piece, Recipe) else (piece,):
-            if all(part.name != other.name for other in parts):
-                parts.append(part)
-            elif not isinstance(part, Momentum):
-                raise InputError(f"{spec!r} holds {part.name} twice. Name it once.")
-    if sum(isinstance(part, Objective) for part in parts) > 1:
-        raise InputError(f"{spec!r} has two objectives. Keep one of them.")
-    return Recipe(tuple(parts), next(iter(schedules), Schedule()))
+    random_start = any(schedule.random_start for schedule in schedules)
+    schedule = replace(next(iter(schedules), Schedule()), random_start=random_start)
+    # Joined recipes share one momentum: the one with settings of its own, if any has.
+    parts = [part for recipe in recipes for part in recipe.parts]
+    momenta = [*dict.fromkeys(part for part in parts if isinstance(part, Momentum))]
+    shared = [momentum for momentum in momenta if momentum != Momentum()] or momenta
+    return Recipe((*(part for part in parts if not isinstance(part, Momentum)), *shared), schedule)
 
 
 def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recipe:
@@ -123,5 +106,7 @@ def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recip
         given[owner][name] = value
     if {"step", "relative_step"} <= given[_LOOP].keys():
         raise InputError(f"{spec!r} gives the step twice. Keep step or relative_step.")
+    if "relative_step" in given[_LOOP]:
+        owners[_LOOP] = replace(recipe.schedule, step=None)
     schedule, *parts = (configure(value, given[owner], spec) for owner, value in owners.items())
     return Recipe(tuple(parts), schedule)

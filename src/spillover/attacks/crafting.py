@@ -16,9 +16,11 @@ from spillover.attacks.loop import Attacker, GradientAttacker, QueryAttacker, Ta
 from spillover.attacks.parts import Pool
 from spillover.attacks.threats import THREATS
 from spillover.budgets import Norm, eps_in_8_bits, parse_eps
-from spillover.errors import InputError, unknown
+from spillover.errors import InputError, describe, unknown
 from spillover.fingerprint import fingerprint
+from spillover.models.chunks import is_out_of_memory
 from spillover.models.devices import Precision, choose_device, own_modes
+from spillover.models.ensemble import Ensemble
 from spillover.models.surrogate import Surrogate
 from spillover.models.targets import NetworkClassifier
 from spillover.randomness import Draws, private_global_state
@@ -32,7 +34,7 @@ _surrogates: WeakKeyDictionary[nn.Module, tuple[str, Surrogate]] = WeakKeyDictio
 
 
 def craft(
-    model: nn.Module,
+    model: nn.Module | Sequence[nn.Module],
     images: Images,
     labels: Labels,
     attack: Attack = "mi-fgsm",
@@ -40,6 +42,7 @@ def craft(
     eps: float | str = 16 / 255,
     norm: Norm = "linf",
     targeted: bool = False,
+    passes: int | None = None,
     seed: int = 0,
     ids: Sequence[Any] | None = None,
     pool: Any = None,
@@ -50,11 +53,13 @@ def craft(
     """Attack `images` on `model`, and return them in the type, and on the device, they came in.
 
     Args:
-        model: A torch module that takes images in [0, 1]. It is copied and left untouched.
+        model: A torch module that takes images in [0, 1]. It is copied and left untouched. A
+            list of modules is attacked through the mean of their logits.
         images: N×3×H×W, as uint8 or as floats in [0, 1]. Only uint8 results are rounded.
         labels: The true classes or, if `targeted`, the classes to reach.
         attack: A spec such as `"ft-dim:m=9"`, a `Recipe`, or a part.
         eps: The budget, with pixels in [0, 1].
+        passes: Scales the attack to exactly this many gradient passes for each image.
         ids: With `seed`, they decide each image's random draws. By default, its position.
         pool: What Admix mixes in and `r=auto` calibrates on: images, which the model labels, or
             `(images, labels)`. By default, the images given.
@@ -65,19 +70,24 @@ def craft(
     Example:
         >>> adversarial = craft(model, images, labels, "ft-mi-fgsm", eps=16 / 255)
     """
-    if not isinstance(model, nn.Module):
+    holder = model
+    if isinstance(model, list | tuple):
+        model, holder = Ensemble(model), model[0]
+    if not (isinstance(model, nn.Module) and isinstance(holder, nn.Module)):
         raise InputError(f"The model must be a torch module, not {model!r}. See `load_model`.")
     for kind, value, choices in (("norm", norm, Norm), ("precision", precision, Precision)):
         if value not in get_args(choices):
             raise unknown(kind, str(value), get_args(choices))
-    if chunk is not None and chunk < 1:
-        raise InputError(f"chunk must be 1 or more, not {chunk}.")
+    if chunk is not None and not (isinstance(chunk, int | np.integer) and chunk >= 1):
+        raise InputError(f"chunk must be a whole number, 1 or more, not {chunk!r}.")
+    if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
+        raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
     recipe = parse_attack(attack, norm)
     weight = next(model.parameters(), torch.empty(0))
     where = choose_device(device or (None if weight.is_cpu else weight.device))
     dtype = torch.float64 if weight.dtype == torch.float64 else torch.float32
 
-    with own_modes(where), private_global_state(seed):
+    with own_modes(where), private_global_state():
         given = _checked_images(images)
         threat = THREATS[norm](
             (parse_eps if given.is_floating_point() else eps_in_8_bits)(eps, norm)
@@ -87,7 +97,9 @@ def craft(
         if not len(given):
             return copy.deepcopy(images)
         sample = to_floats(given[:1], where, dtype)
-        surrogate = _surrogate_for(model, sample, precision, chunk)
+        surrogate = _surrogate_for(model, holder, sample, precision, chunk)
+        if passes is not None:
+            recipe = recipe.with_passes(passes, len(surrogate.layouts))
         classes = _checked_labels(labels, len(given), surrogate)
         partners = None
         if recipe.needs_pool:
@@ -101,7 +113,9 @@ def craft(
             else GradientAttacker(surrogate, task)
         )
         names = range(len(given)) if ids is None else np.asarray(ids, dtype=object).tolist()
-        chunks = list(attacker.craft(given, classes, Draws.for_images(seed, names, where)))
+        # A model that draws random numbers gets the same ones, prepared just now or earlier.
+        with private_global_state(int(seed)):
+            chunks = list(attacker.craft(given, classes, Draws.for_images(seed, names, where)))
 
     if dead := sum(int(chunk.dead_gradients.sum()) for chunk in chunks):
         warnings.warn(
@@ -115,20 +129,34 @@ def craft(
 
 
 def _surrogate_for(
-    model: nn.Module, sample: Tensor, precision: Precision, chunk: int | None
+    model: nn.Module, holder: nn.Module, sample: Tensor, precision: Precision, chunk: int | None
 ) -> Surrogate:
-    """The fast copy from the last call, unless anything about the model has changed since."""
+    """The copy from the last call, unless the model has changed. It lives as long as `holder`."""
     key = fingerprint(model, tuple(sample.shape), sample.device, precision, chunk)
-    if model not in _surrogates or _surrogates[model][0] != key:
-        _surrogates[model] = key, Surrogate(model, sample, precision, chunk)
-    return _surrogates[model][1]
+    if holder not in _surrogates or _surrogates[holder][0] != key:
+        try:
+            _surrogates[holder] = key, Surrogate(model, sample, precision, chunk)
+        except (RuntimeError, TypeError, AssertionError, ValueError) as error:
+            if isinstance(error, InputError) or is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"The model cannot be copied and run on images of shape {tuple(sample.shape[1:])} "
+                f"({describe(error)[:300]}). Give it images of the size and channels that it takes."
+            ) from error
+    return _surrogates[holder][1]
 
 
 def _checked_images(images: Any) -> Tensor:
-    given = images.detach() if isinstance(images, Tensor) else torch.tensor(np.array(images))
+    try:
+        given = images.detach() if isinstance(images, Tensor) else torch.tensor(np.array(images))
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"Images must be one N×3×H×W tensor or array ({describe(error)[:160]}). Stack them."
+        ) from error
     if given.ndim != 4 or given.shape[1] not in (1, 3):
         last = given.ndim == 4 and given.shape[3] in (1, 3)
-        fix = "Move the channels: images.permute(0, 3, 1, 2)." if last else "Give a batch."
+        move = "permute" if isinstance(images, Tensor) else "transpose"
+        fix = f"Move the channels: images.{move}(0, 3, 1, 2)." if last else "Give a batch."
         raise InputError(f"Images must be N×3×H×W, and these are {tuple(given.shape)}. {fix}")
     if given.dtype == torch.uint8:
         return given
@@ -148,7 +176,7 @@ def _checked_images(images: Any) -> Tensor:
 
 
 def _checked_labels(labels: Any, count: int, surrogate: Surrogate) -> Tensor:
-    values = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
+    values = np.asarray(labels.tolist() if isinstance(labels, Tensor) else labels)
     if values.shape != (count,) or values.dtype.kind not in "iu":
         raise InputError(
             f"Labels must be {count} whole numbers, one for each image, and these are "

@@ -15,4 +15,4 @@ class Nesterov(Estimator, name="ni"):
     """
 
     def __call__(self, gradient: Gradient, images: Tensor, state: State) -> Tensor:
-        return gradient(images + state.threat.per_pixel(state.step_size, images) * state.momentum)
+        return gradient(images + state.pixel_step * state.momentum)

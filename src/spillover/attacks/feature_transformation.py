@@ -71,15 +71,20 @@ class FeatureTransformation(Tap, name="ft"):
     def needs_pool(self) -> bool:
         return self.r == "auto"
 
+    @property
+    def sample_setting(self) -> str | None:
+        return "m" if self.redraw else None
+
     def sites(self, surrogate: Surrogate) -> Sequence[Site]:
-        site = surrogate.site(self.site)
+        sites = surrogate.sites(self.site)
         shares_trunk = self.m > self.copies or self.r == "auto"
-        if shares_trunk and not surrogate.can_branch_at(site):
+        if shares_trunk and not surrogate.can_branch_at(sites):
+            other_fix = "give r a number" if self.r == "auto" else "set redraw=true"
             raise InputError(
                 f"Other paths through the network go around the site {self.site!r}, so several "
-                "draws cannot share one pass. Choose a site between blocks, or set redraw=true."
+                f"draws cannot share one pass. Choose a site between blocks, or {other_fix}."
             )
-        return [site]
+        return sites
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
         return self.transform(features, rows.draws)
@@ -110,6 +115,7 @@ class FeatureTransformation(Tap, name="ft"):
         """
         if self.r != "auto":
             return {}
+        self.sites(surrogate)
         radii = _CANDIDATE_RADII[::-1] if self._multiplies else _CANDIDATE_RADII
         variants = [replace(self, r=r, m=_CALIBRATION_DRAWS, redraw=False) for r in radii]
         edits = [variant.transform for variant in variants]

@@ -1,33 +1,45 @@
-"""The one place where an attack calls the surrogate."""
+"""The gradient of a recipe's objective, through its views and taps."""
 
 import math
-from contextlib import ExitStack
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from spillover.attacks.objectives import margin
-from spillover.attacks.parts import Part, Rows, State, View
+from spillover.attacks.parts import FeatureObjective, Part, Rows, Sited, State
+from spillover.attacks.probe import Probe, gradients
 from spillover.attacks.recipe import Recipe
-from spillover.errors import InputError
 from spillover.models.network import size_of
-from spillover.models.sites import editing
+from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
 
 
 class SurrogateGradient:
     """The objective's input gradient, averaged over a recipe's copies of each image.
 
-    Copies of all images form one list of rows, which goes through the network a chunk at a time.
+    Copies of all images form one list, which goes through the network a chunk at a time. Copies
+    whose logits are fused count as one entry of that list, so that no chunk parts them.
     """
 
     def __init__(self, surrogate: Surrogate, recipe: Recipe) -> None:
-        self._recipe, self._chunker = recipe, surrogate.chunker
-        self._views = [part for part in recipe.parts if isinstance(part, View)]
+        self._views, self._objective = recipe.views, recipe.objective
         self._taps = recipe.tap_sites(surrogate)
         self.fast = surrogate.fast([site for _, site in self._taps])
-        self._copies, self._size_for = recipe.copies, surrogate.size_for
+        self._chunker, self._size_for = surrogate.chunker, surrogate.size_for
+        fusing: list[Part] = [view for view in self._views if view.fuses]
+        self._fused = math.prod(view.copies for view in fusing)
+        self._copies = recipe.copies // self._fused
+        # A row's number among its image's copies has a digit for each part, the fusing ones lowest.
+        self._digits, place = {}, 1
+        for part in sorted(recipe.parts, key=lambda part: part not in fusing):
+            self._digits[part.name] = place, part.copies
+            place *= part.copies
+
+    def probe(self, part: Part, state: State) -> Probe:
+        return Probe(self.fast, [site for tap, site in self._taps if tap is part], state)
 
     def __call__(self, images: Tensor, state: State) -> Tensor:
         count = len(images)
@@ -41,37 +53,53 @@ class SurrogateGradient:
                     total[low - start : high - start] += rows[
                         low - chunk.start : high - chunk.start
                     ]
-        state.passes += self._copies
+        state.passes += self._copies * self._fused * self.fast.members
         gradient, state.loss, state.margin = (total.div_(self._copies) for total in totals)
         return gradient
 
     def _chunk(self, images: Tensor, state: State, chunk: slice) -> tuple[slice, list[Tensor]]:
-        numbers = torch.arange(chunk.start, chunk.stop, device=images.device)
-        image, copy = numbers % len(images), numbers // len(images)
+        fused, entries = self._fused, chunk.stop - chunk.start
+        numbers = torch.arange(chunk.start * fused, chunk.stop * fused, device=images.device)
+        image = numbers // fused % len(images)
+        copy = numbers // fused // len(images) * fused + numbers % fused
         inputs = images[image].requires_grad_()
-        viewed = inputs
-        for view in self._views:
-            viewed = view(viewed, self._rows(view, state, image, copy))
-        with self.fast.borrowed() as network, ExitStack() as taps:
-            for tap, site in self._taps:
-                edit = partial(tap, rows=self._rows(tap, state, image, copy, site.path))
-                taps.enter_context(editing(network, site, edit))
-            logits = network(viewed, self._size_for(size_of(viewed)))
-        variants = len(logits) // len(inputs)
-        labels = state.labels[image].repeat_interleave(variants)
-        loss = self._recipe.objective(logits, labels, state.targeted).view(-1, variants).mean(1)
-        if not loss.requires_grad:
-            raise InputError(
-                "The surrogate gives no gradient: its output is detached from its input. Remove "
-                "any no_grad, detach or NumPy step from it, or use it as a target instead."
-            )
-        (gradient,) = torch.autograd.grad(loss.sum(), inputs, materialize_grads=True)
-        margins = margin(logits.detach(), labels, state.targeted).view(-1, variants).mean(1)
+        logits, feature_losses = self._forward(inputs, partial(self._rows, state, image, copy))
+
+        logits = logits.unflatten(0, (entries, fused, -1)).mean(1).flatten(0, 1)
+        labels = state.labels[image[::fused]].repeat_interleave(len(logits) // entries)
+        losses = feature_losses or [self._objective(logits, labels, state.targeted)]
+        loss = torch.stack([each.view(entries, -1).mean(1) for each in losses]).sum(0)
+        (gradient,) = gradients(loss, [inputs])
+        if fused > 1:
+            gradient = gradient.unflatten(0, (entries, fused)).sum(1)
+        margins = margin(logits.detach(), labels, state.targeted).view(entries, -1).mean(1)
         return chunk, [gradient, loss.detach(), margins]
 
-    def _rows(self, part: Part, state: State, image: Tensor, copy: Tensor, *labels: str) -> Rows:
-        earlier = self._recipe.parts[: self._recipe.parts.index(part)]
-        own_copy = copy // math.prod(other.copies for other in earlier) % part.copies
+    def _forward(self, images: Tensor, rows: Callable[..., Rows]) -> tuple[Tensor, list[Tensor]]:
+        """The logits, and a feature objective's losses at each of its sites."""
+        losses: list[Tensor] = []
+        scratch: dict[str, Any] = {}
+
+        def visit(part: Sited, site: Site, features: Tensor) -> Tensor:
+            # An earlier tap may have multiplied the rows.
+            repeats = max(len(features) // len(images), 1)
+            result = part(features, rows(part, repeats, site=site, scratch=scratch))
+            if isinstance(part, FeatureObjective):
+                losses.append(result)
+                return features.detach().clone()
+            return result
+
+        for view in self._views:
+            images = view(images, rows(view))
+        edits = [(site, partial(visit, part, site)) for part, site in self._taps]
+        return self.fast(images, edits, self._size_for(size_of(images))), losses
+
+    def _rows(
+        self, state: State, image: Tensor, copy: Tensor, part: Part, repeats: int = 1, **where: Any
+    ) -> Rows:
+        image, copy = image.repeat_interleave(repeats), copy.repeat_interleave(repeats)
+        place, copies = self._digits[part.name]
+        labels = [where["site"].path] if where else []
         # The count of passes tells apart the steps, and an estimator's calls within a step.
         shared = state.draws[image].fork(part.name, state.passes, *labels)
-        return Rows(state, image, own_copy, shared.fork(copy=copy), shared)
+        return Rows(state, image, copy // place % copies, shared.fork(copy=copy), shared, **where)

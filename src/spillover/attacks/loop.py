@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spillover.attacks.gradient import SurrogateGradient
-from spillover.attacks.parts import Estimator, Gradient, Pool, State
+from spillover.attacks.parts import Gradient, Pool, State
 from spillover.attacks.recipe import Recipe
 from spillover.attacks.threats import Threat
 from spillover.models.chunks import Chunker
@@ -63,7 +63,11 @@ class Attacker(ABC):
                 pool=task.pool,
             )
             adversarial = self._attack(state)
-            if not images.is_floating_point():
+            if images.is_floating_point():
+                # In the caller's own type, and whatever a part has returned.
+                given = to_floats(images[rows], images.device, images.dtype)
+                adversarial = task.threat.project(adversarial.to(given), given)
+            else:
                 adversarial = task.threat.quantise(adversarial, state.clean)
             dead = torch.as_tensor(state.dead).cpu().expand(len(adversarial))
             return Crafted(adversarial.to(images.device, images.dtype), dead, state.passes)
@@ -82,6 +86,8 @@ class GradientAttacker(Attacker):
 
     def _attack(self, state: State) -> Tensor:
         recipe, threat, images = self._task.recipe, state.threat, state.clean
+        for part in recipe.parts:
+            part.prepare(self._gradient.probe(part, state), state)
         if recipe.schedule.random_start:
             change = threat.random_change(images, state.draws.fork("start"))
             images = threat.project(images + change, state.clean)
@@ -93,15 +99,17 @@ class GradientAttacker(Attacker):
         return images
 
     def _direction(self, images: Tensor, state: State) -> Tensor:
+        recipe = self._task.recipe
+        for part in recipe.parts:
+            part.refresh(self._gradient.probe(part, state), state)
         estimate: Gradient = partial(self._gradient, state=state)
-        for part in self._task.recipe.parts:
-            if isinstance(part, Estimator):
-                estimate = partial(part, estimate, state=state)
+        for estimator in recipe.estimators:
+            estimate = partial(estimator, estimate, state=state)
         direction = estimate(images)
         size = mean_size(direction)
         state.dead = (size == 0) | ~size.isfinite() | state.dead
         direction = direction.nan_to_num(0, 0, 0)
-        for update in self._task.recipe.updates:
+        for update in recipe.updates:
             direction = update(direction, state)
         return direction
 

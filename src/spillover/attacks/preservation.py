@@ -1,11 +1,12 @@
 """What a network predicts when its features are transformed, from one pass through its trunk."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from spillover.models.sites import editing
+from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
 from spillover.randomness import Draws
 
@@ -20,28 +21,31 @@ def predict_transformed(
 
     Every edit gets the same draws, so that differences between them are not noise.
     """
-    site = surrogate.site(site_name)
-    fast = surrogate.fast([site])
+    sites = surrogate.sites(site_name)
+    fast = surrogate.fast(sites)
 
-    def answers(inputs: Tensor, edit: Callable[[Tensor], Tensor]) -> Tensor:
-        with fast.borrowed() as network, editing(network, site, edit), torch.no_grad():
-            return torch.argmax(network(inputs), 1)
+    @torch.no_grad()
+    def answers(inputs: Tensor, edit: Callable[[Site, Tensor], Tensor]) -> Tensor:
+        return fast(inputs, [(site, partial(edit, site)) for site in sites]).argmax(1)
 
     def predict(rows: slice) -> tuple[Tensor, Tensor]:
-        cached: list[Tensor] = []
+        cached: dict[Site, Tensor] = {}
 
-        def keep(features: Tensor) -> Tensor:
-            cached.append(features.clone())
+        def keep(site: Site, features: Tensor) -> Tensor:
+            cached[site] = features.clone()
             return features
 
-        def finish(group: Sequence[Edit]) -> Tensor:
-            # One image drives the trunk, and the edited features take its place at the site.
-            edited = torch.cat([edit(cached[0], draws[rows]) for edit in group])
-            return answers(images[:1], lambda _: edited)
+        def swap(group: Sequence[Edit], site: Site, _features: Tensor) -> Tensor:
+            own = draws if site == sites[0] else draws.fork(site.path)
+            return torch.cat([edit(cached[site], own[rows]) for edit in group])
 
         clean = answers(images[rows], keep)
-        together = max(_VALUES_AT_ONCE // cached[0].numel(), 1)
-        changed = [finish(edits[at : at + together]) for at in range(0, len(edits), together)]
+        together = max(_VALUES_AT_ONCE // sum(map(Tensor.numel, cached.values())), 1)
+        # One image drives the trunk, and the edited features take its place at the site.
+        changed = [
+            answers(images[:1], partial(swap, edits[at : at + together]))
+            for at in range(0, len(edits), together)
+        ]
         return clean, torch.cat(changed).view(len(edits), len(clean), -1)
 
     clean, changed = zip(*surrogate.chunker.map(predict, len(images)), strict=True)

@@ -1,18 +1,36 @@
 """An attack: parts, and the schedule of the loop that runs them."""
 
 import math
+from bisect import bisect_left
 from dataclasses import dataclass, replace
+from itertools import permutations
 from typing import Any
 
+from spillover.attacks.estimators import Nesterov
 from spillover.attacks.objectives import CrossEntropy
-from spillover.attacks.parts import Objective, Part, Pool, Query, Search, Tap, Update
+from spillover.attacks.parts import (
+    Estimator,
+    FeatureObjective,
+    Objective,
+    Part,
+    Pool,
+    Query,
+    Search,
+    Sited,
+    Tap,
+    Update,
+    View,
+)
 from spillover.attacks.through import Through
 from spillover.attacks.updates import Momentum
+from spillover.errors import InputError
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
 from spillover.specs import Count, Positive
 
 Calibration = dict[str, dict[str, Any]]
+_KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query
+_MOST_PASSES = 10**7
 
 
 @dataclass(frozen=True)
@@ -26,6 +44,12 @@ class Schedule:
     def step_size(self, eps: float) -> float:
         return self.step or eps * (self.relative_step or 1 / self.steps)
 
+    def with_steps(self, steps: int) -> "Schedule":
+        """A relative step grows where fewer steps would no longer reach ε."""
+        if self.relative_step and steps < self.steps:
+            return replace(self, steps=steps, relative_step=max(self.relative_step, 1 / steps))
+        return replace(self, steps=steps)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -34,47 +58,134 @@ class Recipe:
     parts: tuple[Part, ...] = ()
     schedule: Schedule = Schedule()
 
+    def __post_init__(self) -> None:
+        for part in self.parts:
+            if not isinstance(part, _KINDS):
+                raise InputError(
+                    f"{part!r} is not an attack. Give a Recipe, or an instance of a View, Tap, "
+                    "Objective, Estimator or Update from spillover.attacks.parts."
+                )
+        for part, other in permutations(self.parts, 2):
+            if part.name == other.name:
+                raise InputError(f"The attack holds {part.name} twice. Name it once.")
+            if reason := _conflict(part, other):
+                raise InputError(f"{part.name} cannot join {other.name}: {reason}. Keep one.")
+
+    def _of_kind(self, kind: Any, last: type | tuple[()] = ()) -> list[Any]:
+        found = (part for part in self.parts if isinstance(part, kind))
+        return sorted(found, key=lambda part: isinstance(part, last))
+
+    @property
+    def views(self) -> list[View]:
+        """A defence comes last, since it stands directly in front of the network."""
+        return self._of_kind(View, last=Through)
+
+    @property
+    def taps(self) -> list[Sited]:
+        """The parts that need sites in the surrogate."""
+        return self._of_kind(Sited)
+
+    @property
+    def objective(self) -> Objective:
+        return next(iter(self._of_kind(Objective)), CrossEntropy())
+
+    @property
+    def estimators(self) -> list[Estimator]:
+        """From the inside out. Nesterov's is outermost, so that others sample around its point."""
+        return self._of_kind(Estimator, last=Nesterov)
+
+    @property
+    def updates(self) -> list[Update]:
+        """Momentum comes last, so that it accumulates what the other updates made."""
+        return self._of_kind(Update, last=Momentum)
+
     @property
     def search(self) -> Search | None:
-        return next((part for part in self.parts if isinstance(part, Search)), None)
+        return next(iter(self._of_kind(Search)), None)
 
     @property
     def query(self) -> Query | None:
-        return next((part for part in self.parts if isinstance(part, Query)), None)
+        return next(iter(self._of_kind(Query)), None)
 
     @property
     def through(self) -> Through | None:
-        return next((part for part in self.parts if isinstance(part, Through)), None)
+        return next(iter(self._of_kind(Through)), None)
 
     @property
-    def cost(self) -> float:
-        """Roughly the gradient passes for each image; a query counts as half of one."""
-        return self.query.queries / 2 if self.query else self.copies * self.schedule.steps
+    def needs_pool(self) -> bool:
+        return any(part.needs_pool for part in self.parts)
 
     @property
     def copies(self) -> int:
         return math.prod(part.copies for part in self.parts)
 
     @property
-    def taps(self) -> list[Tap]:
-        return [part for part in self.parts if isinstance(part, Tap)]
-
-    def tap_sites(self, surrogate: Surrogate) -> list[tuple[Tap, Site]]:
-        return [(tap, site) for tap in self.taps for site in tap.sites(surrogate)]
-
-    @property
-    def objective(self) -> Objective:
-        return next((p for p in self.parts if isinstance(p, Objective)), CrossEntropy())
+    def cost(self) -> float:
+        """The gradient passes for each image and network; a query counts as half of one."""
+        if self.query:
+            return self.query.queries / 2
+        calls = math.prod(estimator.calls for estimator in self.estimators)
+        return self._preparation + self.copies * calls * (self.schedule.steps + self._extra_steps)
 
     @property
-    def updates(self) -> list[Update]:
-        """Momentum comes last, so that it accumulates what the other updates made."""
-        updates = [part for part in self.parts if isinstance(part, Update)]
-        return sorted(updates, key=lambda update: isinstance(update, Momentum))
+    def _preparation(self) -> int:
+        return sum(part.preparation for part in self.parts)
 
     @property
-    def needs_pool(self) -> bool:
-        return any(part.needs_pool for part in self.parts)
+    def _extra_steps(self) -> int:
+        return self.search.extra_steps if self.search else 0
+
+    def with_passes(self, passes: int, members: int = 1) -> "Recipe":
+        """The same attack at exactly this cost, on an ensemble of `members` networks.
+
+        It scales one part's copies or samples, and changes the steps no more than it must.
+        """
+        if not isinstance(passes, int) or not 1 <= passes <= _MOST_PASSES:
+            raise InputError(f"passes must be a whole number from 1 to {_MOST_PASSES:,}.")
+        if self.query:
+            raise InputError(f"{self.query.name} takes no gradients. Set queries, not passes.")
+        wanted, own = passes / members, self.schedule.steps
+        counts = [n - self._extra_steps for n in _divisors(int(wanted) - self._preparation)]
+        for steps in sorted(counts, key=lambda steps: (abs(steps - own), -steps)):
+            # One step and several are different methods.
+            if steps > 0 and (steps == 1) == (own == 1):
+                recipe = replace(self, schedule=self.schedule.with_steps(steps))
+                options = [recipe, *(recipe._sampling(part, wanted) for part in recipe.parts)]
+                if met := next((option for option in options if option.cost == wanted), None):
+                    return met
+        names = "+".join(part.name for part in self.parts) or ("fgsm" if own == 1 else "bim")
+        raise InputError(
+            f"{names} cannot take exactly {passes} passes: it takes {self.cost * members:g} as it "
+            f"is, {self._preparation * members} of them to prepare, and no count of "
+            f"{'samples' if own == 1 else 'steps and samples'} gives {passes}. Choose another "
+            "number, or leave this attack out."
+        )
+
+    def _sampling(self, part: Part, wanted: float) -> "Recipe":
+        """With the fewest samples of `part` that cost `wanted` or more."""
+        if not (setting := part.sample_setting):
+            return self
+
+        def scaled(samples: int) -> Recipe:
+            return self.calibrated({part.name: {setting: samples}})
+
+        counts = range(part.fewest_samples, int(wanted) + 1)
+        return scaled(counts.start + bisect_left(counts, wanted, key=lambda n: scaled(n).cost))
+
+    def tap_sites(self, surrogate: Surrogate) -> list[tuple[Sited, Site]]:
+        found = [(tap, site) for tap in self.taps for site in tap.sites(surrogate)]
+        read = [site for part, site in found if isinstance(part, FeatureObjective)]
+        if read and len(found) > len(read):
+            order = surrogate.in_order([site for _, site in found])
+            reached = order[: max(map(order.index, read))]
+            for tap, _ in found:
+                own = [site for part, site in found if part is tap]
+                if isinstance(tap, Tap) and not any(site in reached for site in own):
+                    raise InputError(
+                        f"{tap.name} would do nothing: it works after {read[-1].path}, where the "
+                        "objective reads the features. Leave it out, or move one of the sites."
+                    )
+        return found
 
     def calibrate(self, surrogate: Surrogate, pool: Pool | None) -> Calibration:
         """The settings that parts work out from the surrogate, by part."""
@@ -90,3 +201,18 @@ class Recipe:
                 for part in parts
             ),
         )
+
+
+def _conflict(part: Part, other: Part) -> str | None:
+    if isinstance(part, Query):
+        return "a query attack takes no gradient"
+    if all(isinstance(each, Objective | FeatureObjective) for each in (part, other)):
+        return "an attack has one objective"
+    if all(isinstance(each, Search) for each in (part, other)):
+        return "each chooses the steps"
+    return part.conflict(other)
+
+
+def _divisors(number: int) -> set[int]:
+    small = [n for n in range(1, math.isqrt(max(number, 0)) + 1) if number % n == 0]
+    return {*small, *(number // n for n in small)}

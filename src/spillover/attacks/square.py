@@ -29,6 +29,8 @@ class Square(Query):
 
     p: Probability = 0.8
 
+    linf_only = True
+
     def __call__(self, scores: Scores, state: State) -> Tensor:
         clean, eps = state.clean, state.threat.eps
         _, channels, height, width = clean.shape

@@ -7,6 +7,7 @@ from torch import Tensor
 from spillover.attacks.parts import Rows, View
 from spillover.defences.base import Transparent
 from spillover.defences.catalogue import parse_defence
+from spillover.defences.randp import RandP
 from spillover.errors import InputError
 from spillover.specs import Count
 
@@ -39,6 +40,10 @@ class Through(View):
                 "it. Name another, as in through:defence=jpeg."
             )
         return defence
+
+    @property
+    def moves_pixels(self) -> bool:
+        return self.defence is not None and isinstance(self._defence, RandP)
 
     @property
     def copies(self) -> int:

@@ -15,15 +15,16 @@ from spillover.tensors import unit_mean
 
 @dataclass(frozen=True)
 class Momentum(Update, name="mi"):
-    """m ← μm + g / mean|g|.
+    """m ← μm + g / mean|g|, or μm + g with `normalise=false`.
 
     Dong et al., "Boosting Adversarial Attacks with Momentum". Example: `mi-fgsm:mu=0.9`.
     """
 
     mu: NonNegative = 1.0
+    normalise: bool = True
 
     def __call__(self, direction: Tensor, state: State) -> Tensor:
-        momentum = unit_mean(direction) + state.momentum
+        momentum = (unit_mean(direction) if self.normalise else direction) + state.momentum
         state.momentum = self.mu * momentum
         return momentum
 

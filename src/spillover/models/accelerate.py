@@ -1,6 +1,6 @@
 """The fast copy of a network: rewrites that are each checked against the original."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spillover.models.devices import fast_at_bfloat16
+from spillover.models.ensemble import members_of
 from spillover.models.folding import fold_batch_norms
-from spillover.models.network import Network, copy_module
+from spillover.models.network import Network, Size, copy_module
 from spillover.models.packing import pack_convolutions
+from spillover.models.sites import Edit, Site, editing
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,20 @@ class FastNetwork:
         self._network = network
         self._idle: list[Network] = []
         self.rewrites = rewrites
+        self.members = len(members_of(network))
 
     def __str__(self) -> str:
         precision = str(self._network.mean.dtype).removeprefix("torch.")
-        return ", ".join(self.rewrites if self._network.autocasts else [precision, *self.rewrites])
+        rounded = "bfloat16" in self.rewrites
+        return ", ".join(self.rewrites if rounded else [precision, *self.rewrites])
+
+    def __call__(
+        self, images: Tensor, edits: Iterable[tuple[Site, Edit]] = (), size: Size | None = None
+    ) -> Tensor:
+        """The logits, with the features at each site passed through its edit."""
+        with self.borrowed() as network, editing(network, edits):
+            logits: Tensor = network(images, size)
+        return logits
 
     @contextmanager
     def borrowed(self) -> Iterator[Network]:
@@ -59,12 +71,12 @@ def accelerate(
     *,
     bfloat16: bool = False,
     gradients: bool = True,
-    head: str | None = None,
+    head: str | Collection[str] = (),
     tapped: Collection[str] = (),
 ) -> FastNetwork:
     """A faster copy of a frozen network, with the rewrites that hold for it.
 
-    `head` is the path of the layer that stays in float32; `tapped` modules are not folded.
+    The layer at each path in `head` stays in float32; `tapped` modules are not folded.
     """
     exact: Rewrites = {
         "folded batch norm": lambda network: fold_batch_norms(network, sample, tapped),
@@ -72,7 +84,8 @@ def accelerate(
     }
     packing: Rewrites = {"packed weights": pack_convolutions} if sample.is_cpu else {}
     if bfloat16 and sample.dtype == torch.float32 and fast_at_bfloat16(sample.device):
-        rounded: Rewrites = {"bfloat16": lambda network: _use_bfloat16(network, head)}
+        heads = [head] if isinstance(head, str) else head
+        rounded: Rewrites = {"bfloat16": lambda network: _use_bfloat16(network, heads)}
         stages = [(exact, _FLOAT32), (rounded | packing, _BFLOAT16)]
     else:
         stages = [(exact | packing, _FLOAT32)]
@@ -108,18 +121,20 @@ def _copy_sharing_weights(network: Network) -> Network:
 
 
 def _use_channels_last(network: Network) -> None:
-    network.layout = torch.channels_last
+    for each in (network, *members_of(network)):
+        each.layout = torch.channels_last
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             weight = module.weight.contiguous(memory_format=torch.channels_last)
             module.weight = nn.Parameter(weight, requires_grad=False)
 
 
-def _use_bfloat16(network: Network, head: str | None) -> None:
+def _use_bfloat16(network: Network, heads: Collection[str]) -> None:
     """Autocast picks each operation's type; weights are cast here once, not at every call."""
-    network.autocasts = True
+    for member in members_of(network):
+        member.autocasts = True
     for path, module in network.backbone.named_modules():
-        if path == head and type(module) is nn.Linear:
+        if path in heads and type(module) is nn.Linear:
             module.__class__ = _Float32Linear
         elif isinstance(module, nn.Conv2d | nn.Linear):
             for name, weight in list(module.named_parameters(recurse=False)):
@@ -151,6 +166,7 @@ def _agree(found: tuple[Tensor, Any], expected: tuple[Tensor, Any], within: _Tol
         return False
     if true_gradient is None:
         return True
-    scale = true_gradient.abs().max()
+    if not (scale := true_gradient.abs().max()):
+        return not gradient.any()
     cosine = F.cosine_similarity(gradient.flatten() / scale, true_gradient.flatten() / scale, 0)
     return bool(cosine >= within.gradient_cosine)

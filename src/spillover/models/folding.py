@@ -1,6 +1,6 @@
 """Folding each batch norm into the convolution that feeds it."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Any
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from spillover.models.network import Network
+from spillover.models.sites import Site
 
 # Exact types only: a subclass may standardise its weights or add a step of its own.
 _NORMS = (nn.BatchNorm2d, BatchNormAct2d)
@@ -32,18 +33,17 @@ def fold_batch_norms(network: Network, sample: Tensor, tapped: Collection[str]) 
             norm.weight,
             norm.bias,
         )
-        network.backbone.set_submodule(paths[norm], _Folded(getattr(norm, "act", nn.Identity())))
+        # What is left of a batch norm: timm's holds an activation.
+        rest = nn.Sequential(OrderedDict(norm.named_children()))
+        network.backbone.set_submodule(paths[norm], rest)
 
 
-class _Folded(nn.Module):
-    """What is left of a batch norm: timm's holds an activation."""
-
-    def __init__(self, act: nn.Module) -> None:
-        super().__init__()
-        self.act = act
-
-    def forward(self, features: Tensor) -> Any:
-        return self.act(features)
+def folding_changes(network: Network, site: Site) -> bool:
+    """Whether the site may lie between a convolution and its batch norm."""
+    module = network.backbone.get_submodule(site.path)
+    if isinstance(module, nn.Conv2d):
+        return site.at != "input"
+    return isinstance(module, _NORMS) and site.at != "output"
 
 
 def _pairs(network: Network, sample: Tensor) -> list[tuple[Any, Any]]:

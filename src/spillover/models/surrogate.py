@@ -2,6 +2,8 @@
 
 import threading
 from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,8 +11,10 @@ from torch import Tensor, nn
 from spillover.models.accelerate import FastNetwork, accelerate
 from spillover.models.chunks import Chunker
 from spillover.models.devices import Precision
-from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
-from spillover.models.sites import Site, editing, find_head, find_site, trace
+from spillover.models.ensemble import Ensemble, members_of
+from spillover.models.folding import folding_changes
+from spillover.models.network import Network, Size, enlarged_size, frozen_copy, size_of
+from spillover.models.sites import Layout, Site, editing
 
 
 class Surrogate:
@@ -22,10 +26,12 @@ class Surrogate:
     def __init__(
         self, model: nn.Module, sample: Tensor, precision: Precision, chunk: int | None = None
     ) -> None:
-        self.original = frozen_copy(model, sample)
+        self.original = _frozen(model, sample)
         self.device, self.dtype = sample.device, sample.dtype
         self.chunker = Chunker.for_network(self.original, sample, chunk)
-        self.calls = trace(self.original, sample)
+        paths = {module: path for path, module in self.original.backbone.named_modules()}
+        self.layouts = [Layout(m, sample, paths[m.backbone]) for m in members_of(self.original)]
+        """One for each member of an ensemble."""
         self._preparing = threading.Lock()
         self._sample = sample
         self._precision = precision
@@ -37,8 +43,9 @@ class Surrogate:
         assert self.original.classes is not None
         return self.original.classes.count
 
-    def site(self, name: str) -> Site:
-        return find_site(self.calls, name, self.class_count)
+    def sites(self, name: str) -> list[Site]:
+        """The site of this name in each member."""
+        return [layout.find(name) for layout in self.layouts]
 
     def size_for(self, size: Size) -> Size | None:
         """The size at which to see images that a view has padded to `size`."""
@@ -47,26 +54,42 @@ class Surrogate:
                 self._sizes[size] = enlarged_size(self.original, self._sample, size)
             return self._sizes[size]
 
-    def can_branch_at(self, site: Site) -> bool:
-        """Whether all that follows depends on the site alone, so that its rows can multiply."""
+    def can_branch_at(self, sites: Collection[Site]) -> bool:
+        """Whether all that follows depends on the sites alone, so that their rows can multiply."""
         pair = self._sample.expand(2, -1, -1, -1)
+        doubling = [(site, lambda rows: torch.cat([rows, rows])) for site in sites]
         try:
-            with editing(self.original, site, lambda rows: torch.cat([rows, rows])):
+            with self._preparing, editing(self.original, doubling):
                 return len(self.original(pair)) == 2 * len(pair)
-        except RuntimeError:
+        except (RuntimeError, ValueError, AssertionError):
             return False
+
+    def in_order(self, sites: Collection[Site]) -> list[Site]:
+        """The sites in the order in which a forward pass reaches them."""
+        reached: list[Site] = []
+
+        def note(site: Site, features: Tensor) -> Tensor:
+            reached.append(site)
+            return features
+
+        notes = [
+            (site if site.at == "output" else replace(site, at="input"), partial(note, site))
+            for site in sites
+        ]
+        with self._preparing, editing(self.original, notes):
+            self.original(self._sample)
+        return reached
 
     def fast(self, sites: Collection[Site] = ()) -> FastNetwork:
         """The accelerated copy in which `sites` can be tapped."""
+        tapped = frozenset(site.path for site in sites if folding_changes(self.original, site))
         with self._preparing:
-            head = find_head(self.calls, self.class_count)
-            tapped = frozenset(site.path for site in sites if not head or site.path != head.path)
             if tapped not in self._fast:
                 self._fast[tapped] = accelerate(
                     self.original,
                     self._sample,
                     bfloat16=self._precision == "auto",
-                    head=head.path if head else None,
+                    head=[layout.head.path for layout in self.layouts if layout.head],
                     tapped=tapped,
                 )
             return self._fast[tapped]
@@ -76,3 +99,11 @@ class Surrogate:
         return torch.cat(
             [self.original(chunk).argmax(1) for chunk in images.split(self.chunker.size)]
         )
+
+
+def _frozen(model: nn.Module, sample: Tensor) -> Network:
+    """Members are frozen one by one, since each may take grey images or give probabilities."""
+    if not isinstance(model, Ensemble):
+        return frozen_copy(model, sample)
+    members = [frozen_copy(member, sample) for member in members_of(model)]
+    return Ensemble(members).eval().to(sample.device, sample.dtype)

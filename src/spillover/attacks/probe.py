@@ -1,0 +1,65 @@
+"""What a part may ask of the surrogate while it prepares."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from spillover.attacks.state import State
+from spillover.errors import InputError
+from spillover.models.accelerate import FastNetwork
+from spillover.models.sites import Site
+
+Features = dict[Site, Tensor]
+Score = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The surrogate with no views or taps, for one batch. It counts each gradient's passes.
+
+    A `score` turns the logits into one value an image.
+    """
+
+    fast: FastNetwork
+    sites: Sequence[Site]
+    state: State
+
+    @torch.no_grad()
+    def features(self, images: Tensor) -> Features:
+        """The features at the part's sites."""
+        return {
+            site: found.detach().to(images.dtype) for site, found in self._run(images)[1].items()
+        }
+
+    def gradient(self, images: Tensor, score: Score) -> Tensor:
+        inputs = images.detach().requires_grad_()
+        self.state.passes += self.fast.members
+        return gradients(score(self.fast(inputs)), [inputs])[0]
+
+    def feature_gradients(self, images: Tensor, score: Score) -> Features:
+        logits, features = self._run(images)
+        self.state.passes += self.fast.members
+        found = gradients(score(logits), list(features.values()))
+        return {site: each.to(images.dtype) for site, each in zip(features, found, strict=True)}
+
+    def _run(self, images: Tensor) -> tuple[Tensor, Features]:
+        kept: Features = {}
+
+        def keep(site: Site, features: Tensor) -> Tensor:
+            kept[site] = features.detach().requires_grad_()
+            # The next layer may work in place.
+            return kept[site].clone()
+
+        return self.fast(images, [(site, partial(keep, site)) for site in self.sites]), kept
+
+
+def gradients(values: Tensor, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    if not values.requires_grad:
+        raise InputError(
+            "The surrogate gives no gradient: its output is detached from its input. Remove "
+            "any no_grad, detach or NumPy step from it, or use it as a target instead."
+        )
+    return torch.autograd.grad(values.sum(), inputs, materialize_grads=True)

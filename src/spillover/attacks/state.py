@@ -1,0 +1,94 @@
+"""What the parts of an attack are told about the run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from spillover.attacks.threats import Threat
+from spillover.models.sites import Site
+from spillover.randomness import Draws
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Images that a part may mix in or calibrate on, with their classes."""
+
+    images: Tensor
+    labels: Tensor
+
+    def partners(self, labels: Tensor, draws: Draws) -> Tensor:
+        """For each label, a random image of another class, or of the same if there is no other."""
+        lots = draws.uniform(len(self.labels)) + (self.labels != labels[:, None])
+        return self.images[lots.argmax(1)]
+
+
+@dataclass
+class State:
+    """One batch on its way through the loop."""
+
+    clean: Tensor
+    labels: Tensor
+    """The true classes or, in a targeted attack, the classes to reach."""
+    targeted: bool
+    threat: Threat
+    steps: int
+    step_size: float
+    draws: Draws
+    pool: Pool | None = None
+    step: int = 0
+    passes: int = 0
+    """Gradient passes so far, for each image."""
+    momentum: Tensor | float = 0.0
+    """μm: what momentum carries into this step."""
+    loss: Tensor = field(init=False)
+    """Each image's loss at the last gradient, as a mean over its copies."""
+    margin: Tensor = field(init=False)
+    """Likewise its margin, which is negative where the surrogate is fooled."""
+    dead: Tensor | bool = False
+    """Marks the images whose gradient was zero or not finite at some step."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    """For whatever a part keeps from one step to the next, under its name."""
+
+    @property
+    def pixel_eps(self) -> float:
+        """ε for each value: under L2, as if the budget were spread evenly."""
+        return self.threat.per_pixel(self.threat.eps, self.clean)
+
+    @property
+    def pixel_step(self) -> float:
+        """α for each value, likewise."""
+        return self.threat.per_pixel(self.step_size, self.clean)
+
+    def fresh_draws(self, *labels: str) -> Draws:
+        """Random numbers for each image, which are new after every gradient."""
+        return self.draws.fork(*labels, self.passes)
+
+    def counting_steps(self) -> Iterator[int]:
+        for step in range(self.steps):
+            self.step = step
+            yield step
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of one pass through the surrogate. Each is a copy of one of the batch's images."""
+
+    state: State
+    image: Tensor
+    """Each row's position in the batch."""
+    copy: Tensor
+    """Which of this part's copies each row is."""
+    draws: Draws
+    """This part's random numbers: new for each image, step and copy."""
+    shared_draws: Draws
+    """Like `draws`, but the same for all the copies of an image."""
+    site: Site = field(default=Site(""))
+    """Where a tap is being called."""
+    scratch: dict[str, Any] = field(default_factory=dict)
+    """For whatever a tap carries from one site to the next within this pass."""
+
+    @property
+    def labels(self) -> Tensor:
+        return self.state.labels[self.image]

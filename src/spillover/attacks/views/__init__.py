@@ -1,0 +1,1 @@
+"""Input transformations, each a batched tensor operation with its own draws for every row."""
