@@ -36,7 +36,7 @@ class DifferentiableHOG(nn.Module):
         dy = F.pad(grey[:, 2:] - grey[:, :-2], (0, 0, 1, 1))
         dx = F.pad(grey[:, :, 2:] - grey[:, :, :-2], (1, 1))
         dy, dx = _by_cell(dy, hog.cell), _by_cell(dx, hog.cell)
-        cells: Tensor = _Histograms.apply(dy, dx, hog.orientations)
+        cells = _Histograms.apply(dy, dx, hog.orientations)
         # Image × row × column × (cell's row, cell's column, bin).
         blocks = cells.unfold(1, hog.block, 1).unfold(2, hog.block, 1).movedim(3, -1).flatten(3)
         features = _normalised(blocks.detach(), hog.block_norm, EPSILON, root=0)
@@ -50,7 +50,7 @@ def _by_cell(pixels: Tensor, cell: int) -> Tensor:
     """Image × row × column × the pixels of that cell. Pixels past the last whole cell are cut."""
     rows, columns = (side // cell for side in pixels.shape[1:])
     whole = pixels[:, : rows * cell, : columns * cell]
-    return whole.unflatten(2, (columns, cell)).unflatten(1, (rows, cell)).transpose(2, 3).flatten(3)
+    return whole.reshape(len(pixels), rows, cell, columns, cell).transpose(2, 3).flatten(3)
 
 
 class _Histograms(torch.autograd.Function):

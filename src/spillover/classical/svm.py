@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn import config_context
 from sklearn.linear_model import SGDClassifier
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from spillover.classical.estimator import (
     ArrayClassifier,
@@ -91,9 +92,11 @@ class KernelSVM(ArrayClassifier):
             weights[support, rivals] = np.abs(solver.dual_coef_[0])
             biases[second, first] = solver.intercept_[0]  # Positive favours the second class.
 
-        at_once = max(1, _KERNEL_BYTES // _kernel_bytes(largest_pair))
-        with stopping_early():
-            map_in_threads(solve_pair, list(combinations(range(classes), 2)), at_once)
+        pairs = list(combinations(range(classes), 2))
+        at_once = min(len(pairs), max(1, _KERNEL_BYTES // _kernel_bytes(largest_pair)))
+        # The pairs share the cores out. More BLAS threads than that would spin against each other.
+        with stopping_early(), threadpool_limits(max(1, thread_count() // at_once), "blas"):
+            map_in_threads(solve_pair, pairs, at_once)
 
         by_class = np.argsort(targets, kind="stable")
         support = by_class[weights[by_class].any(axis=1)]
