@@ -99,7 +99,8 @@ class SurrogateGradient:
     ) -> Rows:
         image, copy = image.repeat_interleave(repeats), copy.repeat_interleave(repeats)
         place, copies = self._digits[part.name]
-        labels = [where["site"].path] if where else []
+        site = where.get("site")
+        labels = [site.path, *([site.call] if site.call else [])] if site else []
         # The count of passes tells apart the steps, and an estimator's calls within a step.
         shared = state.draws[image].fork(part.name, state.passes, *labels)
         return Rows(state, image, copy // place % copies, shared.fork(copy=copy), shared, **where)

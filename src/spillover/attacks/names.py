@@ -1,15 +1,27 @@
 """The attacks by name. A recipe sets the loop; a part joins the recipe beside it, or MI-FGSM."""
 
 from spillover.attacks.apgd import APGD
-from spillover.attacks.estimators import Nesterov
+from spillover.attacks.estimators import EMI, MEF, PGN, VMI, Growth, Nesterov
 from spillover.attacks.feature_transformation import FeatureTransformation
+from spillover.attacks.objectives import CrossEntropy, LogitLoss
 from spillover.attacks.parts import Part
+from spillover.attacks.patchwise import PI
 from spillover.attacks.recipe import Recipe, Schedule
 from spillover.attacks.square import Square
+from spillover.attacks.taps.intermediate import BFA, FIA, ILA, NAA
+from spillover.attacks.taps.mixing import CFM, ILPD
+from spillover.attacks.taps.residual import BPA, SGM, LinBP
+from spillover.attacks.taps.transformer import PNA, TGR
 from spillover.attacks.through import Through
 from spillover.attacks.updates import TIM, Momentum
-from spillover.attacks.views.resizing import DIM
+from spillover.attacks.views.blocks import BSR, SIA, PatchOut
+from spillover.attacks.views.noise import SSM, Jitter
+from spillover.attacks.views.operators import OPS
+from spillover.attacks.views.resizing import DEM, DIM, Affine
 from spillover.attacks.views.scaling import SIM, Admix
+
+_LOGIT = DIM(p=0.7), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
+_LOGIT_STEPS = Schedule(steps=300, relative_step=1 / 8)
 
 ATTACKS: dict[str, Recipe | Part] = {
     "fgsm": Recipe(schedule=Schedule(steps=1)),
@@ -22,6 +34,33 @@ ATTACKS: dict[str, Recipe | Part] = {
     "sim": SIM(),
     "admix": Admix(),
     "ft": FeatureTransformation(),
+    "vmi": VMI(),
+    "vni": Recipe((VMI(), Nesterov(), Momentum())),
+    "emi": EMI(),
+    "pgn": PGN(),
+    "mef": Recipe((MEF(), Momentum(mu=0.5)), Schedule(steps=20, relative_step=1 / 10)),
+    "pi": Recipe((PI(),)),
+    "dem": Recipe((DEM(), Momentum()), Schedule(relative_step=1)),
+    "ssm": SSM(),
+    "sia": SIA(),
+    "bsr": BSR(),
+    "ops": OPS(),
+    "affine": Affine(),
+    "jitter": Jitter(),
+    "sgm": SGM(),
+    "linbp": LinBP(),
+    "bpa": BPA(),
+    "pna": Recipe((PNA(), PatchOut(), Growth(), Momentum())),
+    "tgr": TGR(),
+    "ila": Recipe((ILA(),)),
+    "fia": FIA(),
+    "naa": NAA(),
+    "bfa": BFA(),
+    "ilpd": Recipe((ILPD(),), Schedule(steps=100, relative_step=1 / 16)),
+    "ce": CrossEntropy(),
+    "logit-loss": LogitLoss(),
+    "logit": Recipe(_LOGIT, _LOGIT_STEPS),
+    "cfm": Recipe((CFM(), *_LOGIT), _LOGIT_STEPS),
     "apgd": Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True)),
     "square": Square(),
     "through": Through(),

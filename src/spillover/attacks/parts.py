@@ -42,6 +42,8 @@ Scores = Callable[[Tensor], Tensor]
 class Part:
     name: ClassVar[str]
     """Qualifies the part's settings, as in `ft.m=9`. By default, the class's name in lower case."""
+    order: ClassVar[int] = 0
+    """Parts of one kind apply from the lowest order to the highest, and else as they were named."""
     linf_only: ClassVar[bool] = False
     fewest_samples: ClassVar[int] = 1
     """Below this value of `sample_setting`, it would no longer be the same method."""

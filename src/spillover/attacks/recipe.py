@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
 
-from spillover.attacks.estimators import Nesterov
 from spillover.attacks.objectives import CrossEntropy
 from spillover.attacks.parts import (
     Estimator,
@@ -22,7 +21,6 @@ from spillover.attacks.parts import (
     View,
 )
 from spillover.attacks.through import Through
-from spillover.attacks.updates import Momentum
 from spillover.errors import InputError
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
@@ -71,14 +69,13 @@ class Recipe:
             if reason := _conflict(part, other):
                 raise InputError(f"{part.name} cannot join {other.name}: {reason}. Keep one.")
 
-    def _of_kind(self, kind: Any, last: type | tuple[()] = ()) -> list[Any]:
+    def _of_kind(self, kind: Any) -> list[Any]:
         found = (part for part in self.parts if isinstance(part, kind))
-        return sorted(found, key=lambda part: isinstance(part, last))
+        return sorted(found, key=lambda part: part.order)
 
     @property
     def views(self) -> list[View]:
-        """A defence comes last, since it stands directly in front of the network."""
-        return self._of_kind(View, last=Through)
+        return self._of_kind(View)
 
     @property
     def taps(self) -> list[Sited]:
@@ -91,13 +88,12 @@ class Recipe:
 
     @property
     def estimators(self) -> list[Estimator]:
-        """From the inside out. Nesterov's is outermost, so that others sample around its point."""
-        return self._of_kind(Estimator, last=Nesterov)
+        """From the inside out."""
+        return self._of_kind(Estimator)
 
     @property
     def updates(self) -> list[Update]:
-        """Momentum comes last, so that it accumulates what the other updates made."""
-        return self._of_kind(Update, last=Momentum)
+        return self._of_kind(Update)
 
     @property
     def search(self) -> Search | None:

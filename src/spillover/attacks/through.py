@@ -26,6 +26,9 @@ class Through(View):
     defence: str | None = None
     draws: Count = 4
 
+    # A defence stands directly in front of the network.
+    order = 1
+
     def __post_init__(self) -> None:
         if self.defence is not None:
             _ = self._defence

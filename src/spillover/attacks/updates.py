@@ -23,6 +23,9 @@ class Momentum(Update, name="mi"):
     mu: NonNegative = 1.0
     normalise: bool = True
 
+    # It accumulates what the other updates made.
+    order = 1
+
     def __call__(self, direction: Tensor, state: State) -> Tensor:
         momentum = (unit_mean(direction) if self.normalise else direction) + state.momentum
         state.momentum = self.mu * momentum

@@ -1,5 +1,6 @@
 """Views that shrink the image and put it somewhere on a plain background."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -8,12 +9,12 @@ from pydantic import Field
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.attacks.views.geometry import LEVELS, Background
+from spillover.attacks.views.geometry import LEVELS, Background, pixel_grid, sample, turned
 from spillover.randomness import Draws
-from spillover.specs import Number, Probability
+from spillover.specs import Count, NonNegative, Number, Probability
 from spillover.tensors import each_image
 
-Rate = Annotated[Number, Field(gt=1, le=8)]
+_DEM_RATES = 1.14, 1.66
 
 
 @dataclass(frozen=True)
@@ -25,13 +26,61 @@ class DIM(View):
     """
 
     p: Probability = 0.5
-    rate: Rate = 1.1
+    rate: Annotated[Number, Field(gt=1, le=8)] = 1.1
     background: Background = "grey"
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
         applied = rows.draws.uniform() < self.p
         changed = diversify(images, self.rate, rows.draws, LEVELS[self.background])
         return changed.where(each_image(applied, images), images)
+
+
+@dataclass(frozen=True)
+class DEM(View):
+    """DIM, always on, at `copies` even rates from 1.14 to 1.66, each a pass a step.
+
+    Their logits are averaged before the loss.
+
+    Zou et al., "Improving the Transferability of Adversarial Examples with Resized-Diverse-Inputs,
+    Diversity-Ensemble and Region Fitting".
+    """
+
+    copies: Annotated[int, Field(ge=2)] = 5
+    background: Background = "grey"
+
+    fuses = True
+    fewest_samples = 2
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        low, high = _DEM_RATES
+        rates = low + (high - low) * rows.copy / (self.copies - 1)
+        return diversify(images, rates, rows.draws, LEVELS[self.background])
+
+
+@dataclass(frozen=True)
+class Affine(View):
+    """Copies shrunk by U(1, `shrink`), turned by U(±`degrees`) and shifted within the freed room.
+
+    With `flip`, half are mirrored. Each copy is a pass a step.
+    """
+
+    copies: Count = 1
+    shrink: Annotated[Number, Field(ge=1, le=8)] = 1.7
+    degrees: Annotated[NonNegative, Field(le=180)] = 12.0
+    flip: bool = False
+    background: Background = "grey"
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        draws, limit = rows.draws, math.radians(self.degrees)
+        factor = draws.uniform(1, 1, low=1, high=self.shrink)
+        centres = [(side - 1) / 2 for side in images.shape[2:]]
+        ys, xs = (
+            factor * (places - centre) + (factor - 1) * centre * draws.uniform(1, 1, low=-1)
+            for places, centre in zip(pixel_grid(images), centres, strict=True)
+        )
+        ys, xs = turned(ys, xs, draws.uniform(1, 1, low=-limit, high=limit))
+        xs = xs * draws.signs(1, 1) if self.flip else xs
+        return sample(images, ys + centres[0], xs + centres[1], LEVELS[self.background])
 
 
 def diversify(images: Tensor, rate: Tensor | float, draws: Draws, fill: float) -> Tensor:

@@ -1,0 +1,1 @@
+"""Parts that work inside the surrogate."""

@@ -1,0 +1,98 @@
+"""Taps that blend in the features of another image. Each adds a forward run a step, and no pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from spillover.attacks.parts import Part, Probe, Rows, State, Tap
+from spillover.attacks.taps.intermediate import misalignment
+from spillover.attacks.through import Through
+from spillover.errors import InputError
+from spillover.models.sites import MIDDLE, Site
+from spillover.models.surrogate import Surrogate
+from spillover.specs import NonNegative, Probability
+from spillover.tensors import each_image
+
+
+def _blend(features: Tensor, name: str, rows: Rows, weight: Tensor | float) -> Tensor:
+    other: Tensor = rows.state.memory[name][rows.site][rows.image]
+    return features + weight * (other - features)
+
+
+@dataclass(frozen=True)
+class ILPD(Tap):
+    """F(x) becomes `keep` · F(x) + (1 − `keep`) · F(x₀ + Gaussian(`sigma`)), the latter detached.
+
+    Li et al., "Improving Adversarial Transferability via Intermediate-level Perturbation Decay".
+    """
+
+    site: str = MIDDLE
+    keep: Probability = 0.1
+    sigma: NonNegative = 0.05
+
+    def sites(self, surrogate: Surrogate) -> Sequence[Site]:
+        return surrogate.sites(self.site)
+
+    def conflict(self, other: Part) -> str | None:
+        return misalignment(other)
+
+    def refresh(self, probe: Probe, state: State) -> None:
+        noise = state.fresh_draws(self.name).normal(*state.clean.shape[1:])
+        state.memory[self.name] = probe.features(state.clean.add(noise, alpha=self.sigma))
+
+    def __call__(self, features: Tensor, rows: Rows) -> Tensor:
+        return _blend(features, self.name, rows, 1 - self.keep)
+
+
+@dataclass(frozen=True)
+class CFM(Tap):
+    """With probability p, a layer blends in a partner's clean output, by U(0, `weight`) a channel.
+
+    That is each linear layer, and each convolution at a quarter of the input's side or less. An
+    image has a new partner from the pool at each step.
+
+    Byun et al., "Introducing Competition to Boost the Transferability of Targeted Adversarial
+    Examples through Clean Feature Mixup".
+    """
+
+    p: Probability = 0.1
+    weight: Probability = 0.75
+
+    @property
+    def needs_pool(self) -> bool:
+        return True
+
+    def sites(self, surrogate: Surrogate) -> Sequence[Site]:
+        sites = [
+            layout.site(call.path, call.number)
+            for layout in surrogate.layouts
+            for call in layout.calls
+            # A layer that works on windows or patches has several rows for each image.
+            if call.linear and call.output_shape[0] == 1
+            if isinstance(layout.modules[call.path], torch.nn.Linear)
+            or 4 * min(call.output_shape[2:]) <= layout.input_side
+        ]
+        if not sites:
+            raise InputError("cfm finds no layer to blend in this surrogate. Choose another.")
+        return sites
+
+    def conflict(self, other: Part) -> str | None:
+        if isinstance(other, Through) and other.moves_pixels:
+            return "this defence changes the size of the feature maps"
+        return None
+
+    def refresh(self, probe: Probe, state: State) -> None:
+        assert state.pool is not None
+        partners = state.pool.partners(state.labels, state.fresh_draws(self.name))
+        state.memory[self.name] = probe.features(partners)
+
+    def __call__(self, features: Tensor, rows: Rows) -> Tensor:
+        mixed = each_image(rows.draws.uniform() < self.p, features)
+        if not mixed.any():
+            return features
+        shape, channels = [1] * (features.ndim - 1), 0 if features.ndim == 4 else -1
+        shape[channels] = features.shape[1:][channels]
+        weights = rows.draws.uniform(*shape, high=self.weight) * mixed
+        return _blend(features, self.name, rows, weights).to(features.dtype)

@@ -1,0 +1,170 @@
+"""Other backward passes through residual networks. None adds a pass."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import dropwhile, product
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from spillover.attacks.parts import Part, Rows
+from spillover.attacks.taps.backward import BackwardTap, rewired
+from spillover.models.sites import Layout, Site
+from spillover.models.surrogate import Surrogate
+from spillover.specs import Positive, Probability
+from spillover.tensors import each_image, mean_size
+
+_RESNET_DECAY, _DENSENET_DECAY = 0.2, 0.5
+_POOL_SIDE, _POOL_STRIDE, _POOL_PADDING = _STEM_POOL = 3, 2, 1
+
+
+def _blocks(layout: Layout, start: str | None = None) -> list[str]:
+    """The paths of timm's or torchvision's residual blocks, from `start` on."""
+    paths = [
+        path
+        for path, module in layout.modules.items()
+        if type(module).__name__ in ("BasicBlock", "Bottleneck")
+        and {f"{path}.conv1", f"{path}.bn2"} <= layout.modules.keys()
+    ]
+    return list(dropwhile(lambda path: start and not f".{path}".endswith(f".{start}"), paths))
+
+
+def _relus(layout: Layout, block: str) -> list[Site]:
+    """Each call of a block's own ReLUs. The last one follows the addition."""
+    return [
+        layout.site(call.path, call.number, "instead")
+        for call in layout.calls
+        if call.path.rpartition(".")[0] == block and type(layout.modules[call.path]) is nn.ReLU
+    ]
+
+
+@dataclass(frozen=True)
+class SGM(BackwardTap):
+    """Scales the gradient through each residual branch by `gamma`, but in a stage's first block.
+
+    By default it is 0.2 in a ResNet and 0.5 in a DenseNet. With `optional=true`, any other surrogate
+    is attacked without it. Example: `sgm:gamma=0.5`.
+
+    Wu et al., "Skip Connections Matter: On the Transferability of Adversarial Examples Generated
+    with ResNets".
+    """
+
+    gamma: Probability | None = None
+    optional: bool = False
+
+    needs = "the blocks of timm's or torchvision's ResNets or DenseNets"
+
+    def sites(self, surrogate: Surrogate) -> Sequence[Site]:
+        absent = not any(list(self.sites_in(layout)) for layout in surrogate.layouts)
+        return [] if self.optional and absent else super().sites(surrogate)
+
+    def sites_in(self, layout: Layout) -> Iterator[Site]:
+        for block in _blocks(layout):
+            if not block.endswith(".0"):
+                yield layout.site(f"{block}.conv1", at="input")
+        for path, module in layout.modules.items():
+            if type(module).__name__ in ("DenseLayer", "_DenseLayer"):
+                yield layout.site(f"{path}.conv2", at="input")
+
+    def __call__(self, features: Tensor, rows: Rows) -> Tensor:
+        usual = _RESNET_DECAY if rows.site.path.endswith("conv1") else _DENSENET_DECAY
+        gamma = usual if self.gamma is None else self.gamma
+        return rewired(features, lambda gradient: gamma * gradient)
+
+
+@dataclass(frozen=True)
+class _FromBlock(BackwardTap):
+    start: str = "layer3.1"
+
+    @property
+    def needs(self) -> str:  # type: ignore[override]
+        return f"a timm or torchvision ResNet's block {self.start} (the setting `start`) with ReLUs"
+
+    def conflict(self, other: Part) -> str | None:
+        return "both replace the ReLUs' derivative" if isinstance(other, _FromBlock) else None
+
+
+@dataclass(frozen=True)
+class LinBP(_FromBlock):
+    """From the block `start` on, ReLUs inside a branch pass the gradient unchanged.
+
+    Each branch's gradient is then rescaled to the L2 norm that it would ordinarily have.
+
+    Guo et al., "Backpropagating Linearly Improves Transferability of Adversarial Examples".
+    """
+
+    def sites_in(self, layout: Layout) -> Iterator[Site]:
+        for block in _blocks(layout, self.start):
+            if inner := _relus(layout, block)[:-1]:
+                end = f"{block}.bn3" if f"{block}.bn3" in layout.modules else f"{block}.bn2"
+                yield from (layout.site(f"{block}.conv1", at="input"), *inner, layout.site(end))
+
+    def __call__(self, features: Tensor, rows: Rows) -> Tensor:
+        # The branch is cut out of the graph, so that it can be run backward in both ways.
+        if rows.site.at == "input":
+            rows.scratch[self.name] = features, features.detach().requires_grad_(), set()
+        entry, cut, modes = rows.scratch[self.name]
+        if rows.site.at == "input":
+            return cut  # type: ignore[no-any-return]
+        if rows.site.at == "instead":
+            active = features > 0
+            return rewired(features, lambda g: g if "linear" in modes else g * active, F.relu)
+
+        def backward(gradient: Tensor) -> Tensor:
+            (ordinary,) = torch.autograd.grad(features, cut, gradient, retain_graph=True)
+            modes.add("linear")
+            (linear,) = torch.autograd.grad(features, cut, gradient)
+            return linear * _norm_ratio(ordinary, linear)
+
+        return rewired(entry, backward, lambda _: features.detach().clone())
+
+
+def _norm_ratio(first: Tensor, second: Tensor) -> Tensor:
+    # Scaled first, since the squares of a faint gradient underflow.
+    scale = each_image(mean_size(second), second)
+    above, below = ((each / scale).flatten(1).norm(dim=1) for each in (first, second))
+    return each_image((above / below).nan_to_num(0), second)
+
+
+@dataclass(frozen=True)
+class BPA(_FromBlock):
+    """From the block `start` on, ReLU's derivative is SiLU's.
+
+    The stem's max-pool spreads its gradient over each window by softmax(`temperature` · window).
+
+    Wang et al., "Rethinking the Backward Propagation for Adversarial Transferability".
+    """
+
+    temperature: Positive = 10.0
+
+    def sites_in(self, layout: Layout) -> Iterator[Site]:
+        relus = [site for block in _blocks(layout, self.start) for site in _relus(layout, block)]
+        for path, pool in layout.modules.items():
+            in_stem = relus and path.endswith("maxpool") and isinstance(pool, nn.MaxPool2d)
+            if in_stem and (pool.kernel_size, pool.stride, pool.padding) == _STEM_POOL:
+                yield layout.site(path, at="instead")
+        yield from relus
+
+    def __call__(self, features: Tensor, rows: Rows) -> Tensor:
+        values = features.detach()
+        if rows.site.path.endswith("maxpool"):
+            pooled = F.max_pool2d(values, *_STEM_POOL)
+            return rewired(
+                features, partial(self._spread, values, pooled), lambda _: pooled.clone()
+            )
+        return rewired(features, lambda g: torch.ops.aten.silu_backward(g, values), F.relu)
+
+    def _spread(self, values: Tensor, pooled: Tensor, gradient: Tensor) -> Tensor:
+        height, width = pooled.shape[2:]
+        padded = F.pad(values, (_POOL_PADDING,) * 4, value=-torch.inf)
+        taps = [
+            (..., *(slice(at, at + _POOL_STRIDE * (n - 1) + 1, _POOL_STRIDE) for at, n in pairs))
+            for pairs in product(*([(at, n) for at in range(_POOL_SIDE)] for n in (height, width)))
+        ]
+        weights = [(padded[tap] - pooled).mul_(self.temperature).exp_() for tap in taps]
+        share, spread = gradient / sum(weights), torch.zeros_like(padded)
+        for tap, weight in zip(taps, weights, strict=True):
+            spread[tap].addcmul_(weight, share)
+        return F.pad(spread, (-_POOL_PADDING,) * 4)

@@ -1,0 +1,55 @@
+"""Views that disturb values and leave pixels in place."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy.fft import dct
+from torch import Tensor
+
+from spillover.attacks.parts import Rows, View
+from spillover.specs import Count, NonNegative, Probability
+
+
+@dataclass(frozen=True)
+class SSM(View):
+    """Copies IDCT(DCT(x + Gaussian(ε)) ⊙ U(1 ± `rho`)), each a pass a step.
+
+    The gradient is taken at the copy, not through the transformation.
+
+    Long et al., "Frequency Domain Model Augmentation for Adversarial Attack".
+    """
+
+    copies: Count = 20
+    rho: Probability = 0.5
+
+    moves_pixels = False
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        shape, plain = images.shape[1:], images.detach()
+        down, across = (_cosines(side, images.device, images.dtype) for side in shape[1:])
+        noisy = plain.add(rows.draws.normal(*shape), alpha=rows.state.pixel_eps)
+        gains = rows.draws.uniform(*shape, low=1 - self.rho, high=1 + self.rho)
+        return images + (down.T @ (down @ noisy @ across.T * gains) @ across - plain)
+
+
+@lru_cache(maxsize=8)
+def _cosines(side: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(dct(np.eye(side), axis=0, norm="ortho"), dtype=dtype, device=device)
+
+
+@dataclass(frozen=True)
+class Jitter(View):
+    """c ⊙ (x + U(±`noise` · ε)), with c from U(1 ± `gain`) for each channel."""
+
+    noise: NonNegative = 1.5
+    gain: Probability = 0.0
+
+    moves_pixels = False
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        gains = rows.draws.uniform(images.shape[1], 1, 1, low=1 - self.gain, high=1 + self.gain)
+        if reach := self.noise * rows.state.pixel_eps:
+            images = images + rows.draws.uniform(*images.shape[1:], low=-reach, high=reach)
+        return images * gains
