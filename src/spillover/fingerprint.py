@@ -13,7 +13,6 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from importlib.util import source_from_cache
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -34,6 +33,7 @@ _LIBRARY_FOLDERS = tuple(
         "/dev",
     )
 )
+_NUMBA_CACHES = (".nbi", ".nbc")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 
 
@@ -163,7 +163,14 @@ def files_read() -> Iterator[list[str]]:
         yield digests
     finally:
         opened = _watchers.pop()
-    sources = {source_from_cache(name) if "__pycache__" in name else name for name in opened}
-    for path in sorted(Path(name).absolute() for name in sources):
-        if path.is_file() and not str(path).startswith(_LIBRARY_FOLDERS):
+    for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
+        ours = str(path).startswith(_LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
+        if path.is_file() and not ours:
             digests.append(xxhash.xxh3_128_hexdigest(path.read_bytes()))
+
+
+def _source_of(path: Path) -> Path:
+    """An import reads either a module or its compiled form, which must count as the same."""
+    if path.parent.name != "__pycache__" or path.suffix != ".pyc":
+        return path
+    return path.parent.with_name(path.name.partition(".")[0] + ".py")

@@ -1,8 +1,10 @@
 """The `name:key=value,key=value` spelling that attacks, models and defences share."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from fractions import Fraction
+from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
@@ -46,6 +48,24 @@ def split_settings(spec: str) -> tuple[str, dict[str, str]]:
             raise InputError(f"In {spec!r}, the setting {key!r} is given twice. Keep one.")
         settings[key.lower()] = value
     return name.strip(), settings
+
+
+def split_members(spec: Any) -> list[Any]:
+    """The models that `a+b` joins. A plus within an existing path joins nothing."""
+    if not isinstance(spec, str):
+        return [spec]
+    members, rest = [], spec.split("+")
+    while rest:
+        joined = ("+".join(rest[:count]) for count in range(len(rest), 1, -1))
+        member = next((text for text in joined if _is_one_path(text)), rest[0])
+        members.append(member.strip())
+        del rest[: member.count("+") + 1]
+    return members
+
+
+def _is_one_path(spec: str) -> bool:
+    """Whether `spec` is an existing path, with at most a name or settings after it."""
+    return Path(re.sub(r":[^+/\\]*(=[^+]*)?$", "", spec)).expanduser().exists()
 
 
 def setting_names(defaults: Any) -> list[str]:

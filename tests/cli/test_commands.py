@@ -113,6 +113,7 @@ def test_a_study_files_paths_are_its_own_and_options_override_it(photos, tmp_pat
         surrogates = "models.py:net"
         eps = "4/255"
         limit = 5
+        norm = "Linf"
         [targets]
         mine = "mine.onnx:bgr=true"
         tuned = "resnet18:epochs=2"
@@ -139,3 +140,22 @@ def test_help_and_usage_errors_wait_for_no_heavy_import(arguments):
     )
     ended = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
     assert ended.stdout.strip().endswith(b"set()")
+
+
+def test_an_audits_threshold_decides_its_status(spillover, photos, tmp_path):
+    train = tiny.save_class_folders(tmp_path / "train", 6, seed=1)
+    audit = (
+        "audit",
+        "--data",
+        photos,
+        "--train",
+        train,
+        *MODELS,
+        "--defence",
+        "none",
+        "--queries",
+        5,
+    )
+    gate = "--fail-above", 0.5
+    assert spillover(*audit, *gate, "--eps", "1/255", "--out", "small")[0] == 0
+    assert spillover(*audit, *gate, "--eps", "16/255", "--out", "large")[0] == 1

@@ -3,6 +3,7 @@
 import resource
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -50,8 +51,9 @@ class World:
         self.calls = (self.faults / "calls").stat().st_size
 
     def start(self, out, *more, fault=None, at=0.0, **options):
-        (self.faults / "calls").unlink(missing_ok=True)
         if fault:
+            for leftover in self.faults.iterdir():
+                leftover.unlink()
             (self.faults / f"{round(at * self.calls)}.{fault}").touch()
         return start(
             *("run", "--data", self.photos, "--train", self.train, "--allow-chance"),
@@ -80,7 +82,9 @@ def world(tmp_path_factory):
 
 def test_a_run_survives_ctrl_c_kill_and_a_full_disk_in_turn(world, tmp_path):
     out = tmp_path / "run"
-    interrupted = finish(world.start(out, fault="SIGINT", at=0.35))
+    # A shell's background job inherits an ignored SIGINT.
+    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    interrupted = finish(world.start(out, fault="SIGINT", at=0.35, preexec_fn=listen))
     assert interrupted.returncode == 130
     assert "run the same command" in interrupted.stderr
     assert "Traceback" not in interrupted.stderr
@@ -123,7 +127,8 @@ def test_an_existing_cluster_can_be_joined(world, tmp_path):
         n_workers=1,
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
         env={"FAULTS": str(world.faults)},
     ) as cluster:
         out = tmp_path / "run"

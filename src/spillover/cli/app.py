@@ -65,6 +65,7 @@ def run(
     limit: opt.Limit = None,
     norm: opt.Norm = None,
     targeted: opt.Targeted = None,
+    passes: opt.Passes = None,
     drop: opt.Drop = None,
     swap: opt.Swap = None,
     one_per_class: opt.OnePerClass = None,

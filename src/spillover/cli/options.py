@@ -26,6 +26,9 @@ Norm = Annotated[
     Literal["linf", "l2"] | None, Option(case_sensitive=False, help="The budget's norm.")
 ]
 Targeted = Annotated[bool | None, Option("--targeted", help="Aim for a chosen wrong class.")]
+Passes = Annotated[
+    int | None, Option(metavar="N", help="Give every attack N gradient passes an image.")
+]
 Drop = Annotated[Names, Option(metavar="M", help="Leave out one of the study's models.")]
 Swap = Annotated[Names, Option(metavar="OLD=NEW", help="Replace one of the study's models.")]
 OnePerClass = Annotated[

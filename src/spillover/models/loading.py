@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from spillover.errors import InputError
+from spillover.models.ensemble import Ensemble
 from spillover.models.files import ModelFile
 from spillover.models.hubs import Architecture
 from spillover.models.network import Network
@@ -14,7 +15,16 @@ from spillover.models.small_cnn import SMALL_CNNS
 from spillover.models.stored import ModelFolder
 from spillover.plugins import Plugin
 from spillover.randomness import private_global_state
-from spillover.specs import Count, Positive, Probability, Seed, Side, configure, split_settings
+from spillover.specs import (
+    Count,
+    Positive,
+    Probability,
+    Seed,
+    Side,
+    configure,
+    split_members,
+    split_settings,
+)
 
 
 @dataclass(frozen=True)
@@ -80,11 +90,13 @@ def load_model(spec: str | Path) -> Any:
     """Load a model by name, as a torch module that takes N×3×H×W images in [0, 1].
 
     `spec` is a timm name, `torchvision:NAME`, `hf:OWNER/NAME`, a folder from `spillover train`, or
-    `file.py:name`, which gives that object as it is. A named model resizes and normalises images
-    itself.
+    `file.py:name`, which gives that object as it is; `a+b` is an ensemble. A named model resizes
+    and normalises images itself.
 
         >>> model = load_model("resnet50.a1_in1k")
     """
+    if len(members := split_members(str(spec))) > 1:
+        return Ensemble([load_model(member) for member in members])
     if str(spec).startswith("hog-") and not Path(spec).exists():
         raise InputError(f"{spec} has to be fitted: name it as a target of a study with `train`.")
     source = parse_model(str(spec))

@@ -1,8 +1,11 @@
 """The study behind `spillover audit`: every attack that suits the target, at a bounded cost."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from spillover.classical.hog import HOG
 from spillover.data.classes import match_classes
@@ -89,12 +92,14 @@ def audit_study(
     untested = list(_ALWAYS_UNTESTED)
     fine_tune = _needs_own_classes(training or images)
     if training is None:
+        training = _own_training_split(data, images, study.label_base)
+    if training is None:
         untested.append(
             "Images known to be new to the target. No training images were named, so it may have "
             "seen those that were attacked, which can make it look more accurate than it is."
         )
         if images.labelled and (fine_tune or model is None):
-            training, images = _split(data, images, study.label_base)
+            training, images = stratified_split(images)
 
     first, _ = select(images, _SIZES_CHECKED, ())
     classes = (training or images).classes
@@ -108,7 +113,7 @@ def audit_study(
     if chosen.get(name, spec) != spec:
         chosen[f"{name} (surrogate)"] = chosen.pop(name)
     twins = _hog_twins(source, model, size) if training and not access.gradients else []
-    probes = [Probe(model=twin, attack="apgd:steps=20") for twin in twins]
+    probes = [Probe(model=twin, attack="pgd") for twin in twins]
     if access.gradients:
         probes.append(Probe(model=name, attack="apgd:steps=20"))
     else:
@@ -173,10 +178,12 @@ def _needs_own_classes(images: ImageSet) -> bool:
     )
 
 
-def _split(data: Any, images: ImageSet, label_base: int | None) -> tuple[ImageSet, ImageSet]:
-    """The data's own training split if it has one, else a stratified one."""
+def _own_training_split(data: Any, test: ImageSet, label_base: int | None) -> ImageSet | None:
+    if not test.labelled or not isinstance(data, str | os.PathLike):
+        return None
     training = open_images(data, split="train", label_base=label_base)
-    return (training, images) if training.source != images.source else stratified_split(images)
+    same = training.ids == test.ids and np.array_equal(training.head(1).read(), test.head(1).read())
+    return None if same else training
 
 
 def _hog_twins(source: Source, model: Any, size: Size) -> list[str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.recipe import Recipe
 from spillover.errors import InputError
+from spillover.models.ensemble import Ensemble, members_of
+from spillover.specs import split_members
 from spillover.study.manifest import NO_DEFENCE
 from spillover.study.settings import Study
 
@@ -32,13 +34,22 @@ def list_crafts(study: Study) -> list[Craft]:
         for surrogate in study.named_surrogates
         for attack, recipe in recipes.items()
     ]
+    crafts = [_at_equal_cost(each, study) for c in crafts for each in _for_each_defence(c, study)]
     for probe in study.probes:
         if any((probe.model, probe.attack) == (c.surrogate, c.attack) for c in crafts):
             raise InputError(f"The study runs {probe.attack} on {probe.model} twice. Keep one.")
         recipe, budgets = parse_attack(probe.attack, study.norm), study.budgets_of(probe.eps)
-        crafts.append(Craft(probe.model, probe.attack, recipe, budgets or study.budgets, False))
-    bound = [each for craft in crafts for each in _for_each_defence(craft, study)]
-    return sorted(bound, key=lambda craft: list(study.models).index(craft.surrogate))
+        craft = Craft(probe.model, probe.attack, recipe, budgets or study.budgets, shuffled=False)
+        crafts += _for_each_defence(craft, study)
+    return sorted(crafts, key=lambda craft: list(study.models).index(craft.surrogate))
+
+
+def _at_equal_cost(craft: Craft, study: Study) -> Craft:
+    if study.passes is None:
+        return craft
+    model = study.models[craft.surrogate]
+    members = members_of(model) if isinstance(model, Ensemble) else split_members(model)
+    return replace(craft, recipe=craft.recipe.with_passes(study.passes, len(members)))
 
 
 def _for_each_defence(craft: Craft, study: Study) -> Iterator[Craft]:

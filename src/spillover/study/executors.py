@@ -1,5 +1,6 @@
 """Running units of work: in this process, or on a Dask cluster."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -95,22 +96,24 @@ def on_dask(
         def execute(units: Iterable[Unit], advance: Advance, failures: Failures) -> None:
             waiting = (unit for unit in units if unit.culprit not in failures)
             running: dict[Any, Unit] = {}
+            finished = distributed.as_completed(loop=client.loop)
             while True:
                 # Few at a time, so that memory stays flat and workers stay on one model.
                 room = 2 * max(len(client.nthreads()), 1) - len(running)
                 for unit in islice(waiting, max(room, 0)):
-                    running[client.submit(_on_worker, unit, device, folder, pure=False)] = unit
+                    future = client.submit(_on_worker, unit, device, folder, pure=False)
+                    running[future] = unit
+                    finished.add(future)
                 if not running:
                     return
-                for future in distributed.wait(list(running), return_when="FIRST_COMPLETED").done:
-                    unit = running.pop(future)
-                    try:
-                        cause = future.result()
-                    except distributed.KilledWorker:
-                        cause = "it crashed every worker that ran it"
-                    if cause:
-                        failures.setdefault(unit.culprit, cause)
-                    advance(unit.weight)
+                unit = running.pop(future := next(finished))
+                try:
+                    cause = future.result()
+                except distributed.KilledWorker:
+                    cause = "it crashed every worker that ran it"
+                if cause:
+                    failures.setdefault(unit.culprit, cause)
+                advance(unit.weight)
 
         yield execute
 
@@ -131,7 +134,13 @@ def _local_cluster(distributed: Any, workers: int, device: str | None) -> Iterat
     def worker(index: int) -> dict[str, Any]:
         spread = gpus and device in (None, "auto", "cuda")
         env = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if spread else {}
-        options = {"nthreads": 1, "memory_limit": 0, "env": env, **private}
+        options = {
+            "nthreads": 1,
+            "memory_limit": 0,
+            "env": env,
+            "silence_logs": logging.ERROR,
+            **private,
+        }
         return {"cls": distributed.Nanny, "options": options}
 
     before = dict(os.environ)

@@ -10,7 +10,7 @@ from typing import Any
 
 from spillover.data.loading import is_data_name
 from spillover.errors import InputError, unknown
-from spillover.specs import split_settings
+from spillover.specs import split_members, split_settings
 from spillover.study.presets import PRESETS, preset_summaries
 from spillover.study.settings import Study
 
@@ -111,6 +111,8 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         return path if is_data_name(path) and not (folder / path).exists() else locate(path)
 
     def locate_model(spec: str) -> str:
+        if len(members := split_members(spec)) > 1 and not (folder / spec).exists():
+            return "+".join(map(locate_model, members))
         name, _ = split_settings(spec)
         is_file = (folder / name).is_file() or (folder / name / "model.json").is_file()
         return locate(name) + spec.removeprefix(name) if is_file else locate_plugins(spec)

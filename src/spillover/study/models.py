@@ -14,6 +14,7 @@ from spillover.data.classes import Classes, match_classes
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.fingerprint import files_read, fingerprint
 from spillover.models.classifier import to_pixels
+from spillover.models.ensemble import members_of
 from spillover.models.files import ModelFile
 from spillover.models.hubs import imagenet_classes
 from spillover.models.loading import NamedNetwork
@@ -25,6 +26,7 @@ from spillover.models.targets import FunctionClassifier
 from spillover.models.training import trainable_network
 from spillover.study.manifest import OTHER_CLASS, ModelRecord
 from spillover.study.sources import (
+    Joined,
     Loadable,
     NamedPipeline,
     Source,
@@ -45,6 +47,8 @@ class StudyModel:
     """The model's output index for each of the data's classes."""
     weights: str | None = None
     """A hash of a network's weights, to notice a file that changes during the run."""
+    identities: frozenset[str] = frozenset()
+    """Models that share one of these are the same, or hold the same network."""
     background: int = 0
     """1 for a model whose first output stands for none of its `classes`."""
 
@@ -82,6 +86,7 @@ class Inspector:
     sample: Tensor
     """One of the study's images, on the CPU."""
     can_train: bool
+    training_images: int = 0
 
     def inspect(
         self, name: str, source: Source, attacks: Sequence[Recipe] = ()
@@ -117,7 +122,17 @@ class Inspector:
         if isinstance(source, ModelFolder):
             record = _with_card(record, source.card())
         weights = _weights(model) if is_network else None
-        return StudyModel(record, source, classes, outputs + background, weights, background)
+        members = members_of(model) if isinstance(model, Network) else [model] * is_network
+        identities = {record.fingerprint, *(_weights(m) for m in members if m.state_dict())}
+        return StudyModel(
+            record,
+            source,
+            classes,
+            outputs + background,
+            weights,
+            frozenset(identities),
+            background,
+        )
 
     @property
     def _size(self) -> Size:
@@ -158,7 +173,7 @@ class Inspector:
         if isinstance(source, NamedPipeline):
             if attacks and not source.pipeline.has_gradients:
                 raise _not_a_surrogate(name)
-            source.pipeline.check(self._size)
+            source.pipeline.check(self._size, self.training_images)
             return Untrained(source, "")
         network = trainable_network(source, self.classes.count, self._size)
         network.classes = self.classes
@@ -198,6 +213,8 @@ def _not_a_surrogate(name: str) -> InputError:
 def _identify(model: Any, source: Loadable) -> str:
     if isinstance(source, ModelFile):
         return source.digest
+    if isinstance(source, Joined):
+        return fingerprint([_identify(load(member), member) for member in source.members])
     if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
         # Library code is not walked: its objects hold caches and paths.
         return fingerprint(_weights(model), model.input_size, str(model), model.mean, model.std)
@@ -212,5 +229,5 @@ def _with_card(record: ModelRecord, card: ModelCard) -> ModelRecord:
 
 
 def _weights(model: nn.Module) -> str:
-    state = model.state_dict().items()
-    return fingerprint([item for item in state if isinstance(item[1], torch.Tensor)])
+    """Without their names, so that a wrapped network is recognised."""
+    return fingerprint([v for v in model.state_dict().values() if isinstance(v, torch.Tensor)])

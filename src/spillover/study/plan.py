@@ -122,7 +122,7 @@ class Plan:
     def _add_cells(self, record: SetRecord) -> SetRecord:
         own = [record.surrogate] if record.surrogate else list(self._study.models)
         names = dict.fromkeys([*own, *self._study.named_targets])
-        crafted_on = record.surrogate and self._models[record.surrogate].record.fingerprint
+        crafted_on = self._models[record.surrogate].identities if record.surrogate else set()
         for target in (self._models[name] for name in names if name in self._models):
             for name in self._defences_for(record, target.name):
                 defence = self._setup.defences[name]
@@ -133,7 +133,7 @@ class Plan:
                     CellRecord(
                         defence=name,
                         target=target.name,
-                        white_box=any(m.record.fingerprint == crafted_on for m in answering),
+                        white_box=any(m.identities & crafted_on for m in answering),
                         key=key_of(record.key, identity, defence, seed),
                     )
                 )

@@ -20,6 +20,7 @@ from spillover.models.devices import choose_device
 from spillover.models.network import Size, frozen_copy, size_of
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
+from spillover.specs import split_members
 from spillover.study.crafts import Craft, list_crafts
 from spillover.study.images import Images, choose_size, select, with_target_labels
 from spillover.study.models import Inspector, StudyModel, Untrained, own_size
@@ -37,7 +38,8 @@ class Setup:
     crafts: list[Craft]
     defences: dict[str, Defence]
     sources: dict[str, Source]
-    """The study's models, and the networks that its defences need."""
+    """The study's single models, its ensembles' members, and the networks that defences need."""
+    ensembles: dict[str, list[str]]
     classes: Classes
     data: ImageSet
     images: Images
@@ -52,11 +54,13 @@ class Setup:
         return size_of(self.sample)
 
     def inspect(self, name: str, source: Source) -> StudyModel | Untrained:
-        attacks = [craft.recipe for craft in self.crafts if craft.surrogate == name]
+        roles = [name, *(joined for joined, members in self.ensembles.items() if name in members)]
+        attacks = [craft.recipe for craft in self.crafts if craft.surrogate in roles]
         if name in self.study.named_surrogates:
             attacks += [Recipe((FeatureTransformation(site=s, m=2),)) for s in self.study.sweeps]
-        can_train = self.train is not None and name in self.study.models
-        return Inspector(self.classes, self.sample, can_train).inspect(name, source, attacks)
+        can_train = self.train is not None and any(role in self.study.models for role in roles)
+        inspector = Inspector(self.classes, self.sample, can_train, len(self.train or ()))
+        return inspector.inspect(name, source, attacks)
 
     def inspect_all(self, failures: dict[str, str]) -> dict[str, StudyModel | Untrained]:
         """A target that raises is recorded and left out; any other fault stops the study."""
@@ -85,16 +89,24 @@ def set_up(study: Study, progress: Progress) -> Setup:
     choose_device(study.device)
     crafts = list_crafts(study)
     defences = {name: parse_defence(name) for name in study.all_defences}
-    helpers = {name: name for defence in defences.values() for name in defence.models}
+    split = {name: split_members(spec) for name, spec in study.models.items()}
+    ensembles = {name: members for name, members in split.items() if len(members) > 1}
+    specs = {}
+    for name, spec in study.models.items():
+        specs |= (
+            {m: study.models.get(m, m) for m in ensembles[name]}
+            if name in ensembles
+            else {name: spec}
+        )
+    specs |= {name: name for defence in defences.values() for name in defence.models}
     sources = {
-        name: parse_source(spec, trust_pickle=study.trust_pickle)
-        for name, spec in (study.models | helpers).items()
+        name: parse_source(spec, trust_pickle=study.trust_pickle) for name, spec in specs.items()
     }
     first = next(iter(sources.values()))
     model_size = input_size(first)
 
-    split: Split = "train" if study.protocol == "hog-paper" else "test"
-    data, train = open_images(study.data, split=split, label_base=study.label_base), None
+    scored: Split = "train" if study.protocol == "hog-paper" else "test"
+    data, train = open_images(study.data, split=scored, label_base=study.label_base), None
     if study.train is not None:
         training_set = open_images(study.train, split="train", label_base=study.label_base)
         data = data.with_classes(training_set.classes) if data.labelled else data
@@ -126,6 +138,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
         crafts,
         defences,
         sources,
+        ensembles,
         classes,
         data,
         images,

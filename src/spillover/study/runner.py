@@ -32,6 +32,7 @@ from spillover.study.ownership import Earlier, write_image_list
 from spillover.study.plan import Plan, Work
 from spillover.study.preparation import Setup, set_up
 from spillover.study.settings import Study
+from spillover.study.sources import Joined
 from spillover.study.sweeping import SweepUnit, plan_sweep, sweep_table
 
 _LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "scikit-learn", "pillow")
@@ -86,7 +87,7 @@ class _Run:
         self.execute = execute
         self._record_start()
         models = self._fit_models()
-        self.manifest.models = [m.record for name, m in models.items() if name in self.study.models]
+        self.manifest.models = [models[name].record for name in self.study.models if name in models]
         self.manifest.classes = self._class_names(models)
         if not self.setup.data.labelled:
             self._label(models)
@@ -143,6 +144,13 @@ class _Run:
                 ready = self.setup.inspect(name, units[name].folder) if name in units else model
                 assert isinstance(ready, StudyModel)
                 models[name] = ready
+        for name, members in self.setup.ensembles.items():
+            if lost := [member for member in members if member not in models]:
+                self.manifest.failures[name] = f"its member {lost[0]} failed"
+            else:
+                joined = self.setup.inspect(name, Joined(tuple(models[m].source for m in members)))
+                assert isinstance(joined, StudyModel)
+                models[name] = joined
         return models
 
     def _label(self, models: dict[str, StudyModel]) -> None:

@@ -20,6 +20,7 @@ def _listed(value: Any) -> Any:
 
 
 Many = BeforeValidator(_listed)
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Named = Annotated[dict[str, Any] | list[Any], Many]
 _RECORDED_APART = ("published", "audit")
 _OPTIONS = {
@@ -63,23 +64,24 @@ class Study(BaseModel):
     attacks: Named = ["mi-fgsm"]
     eps: Annotated[list[float | str], Many] = []
     defences: Annotated[list[str], Many] = []
-    controls: Annotated[list[Literal["clean", "noise", "shuffled"]], Many] = []
+    controls: Annotated[list[Annotated[Literal["clean", "noise", "shuffled"], AnyCase]], Many] = []
     seeds: Annotated[list[Seed], Many] = [0]
     size: Side | None = None
     limit: Count | None = None
-    norm: Norm = "linf"
+    norm: Annotated[Norm, AnyCase] = "linf"
     targeted: bool = False
-    precision: Literal["auto", "float32"] = "auto"
-    device: str | None = None
+    passes: Count | None = None
+    precision: Annotated[Literal["auto", "float32"], AnyCase] = "auto"
+    device: Annotated[str | None, AnyCase] = None
     workers: Count | None = None
     scheduler: str | None = None
     chunk: Count | None = None
     shard: Count | None = None
     label_base: Literal[0, 1] | None = None
     allow_chance: bool = False
-    protocol: Literal["held-out", "hog-paper"] = "held-out"
+    protocol: Annotated[Literal["held-out", "hog-paper"], AnyCase] = "held-out"
     one_per_class: bool = False
-    select: Literal["all", "all-correct"] = "all"
+    select: Annotated[Literal["all", "all-correct"], AnyCase] = "all"
     sweeps: Annotated[list[str], Many] = []
     probes: list[Probe] = []
     trust_pickle: bool = False

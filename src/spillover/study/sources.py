@@ -12,6 +12,7 @@ from spillover.data.classes import Classes
 from spillover.errors import InputError, unknown
 from spillover.models.black_box import BlackBox
 from spillover.models.classifier import Classifier
+from spillover.models.ensemble import Ensemble
 from spillover.models.estimators import Estimator
 from spillover.models.files import ModelFile
 from spillover.models.loading import NamedNetwork, parse_model
@@ -43,7 +44,20 @@ class NamedPipeline:
         return asdict(self.pipeline)
 
 
-Loadable = NamedNetwork | ModelFolder | ModelFile | Plugin | Live
+@dataclass(frozen=True)
+class Joined:
+    """An ensemble of models that are ready to load."""
+
+    members: tuple["Loadable", ...]
+
+    def load(self) -> Ensemble:
+        networks = [as_network(load(member)) for member in self.members]
+        if None in networks:
+            raise InputError("Every member of an ensemble needs gradients. Join only networks.")
+        return Ensemble([network for network in networks if network is not None])
+
+
+Loadable = NamedNetwork | ModelFolder | ModelFile | Plugin | Live | Joined
 Source = Loadable | NamedPipeline
 
 

@@ -1,0 +1,95 @@
+import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import SVC
+
+import spillover as sp
+import tiny
+from driving import cell
+from spillover.data.digits import load_digits_split
+from spillover.report.audit import exposure
+from spillover.study.audit import audit_study
+
+SMALL = {"surrogates": {"first": tiny.first}, "eps": ["4/255", "16/255"], "queries": 30}
+
+
+def probes(study):
+    return {(probe.model, probe.attack.partition(":")[0]) for probe in study.probes}
+
+
+@pytest.mark.parametrize(
+    ("target", "expected", "untested"),
+    [
+        (tiny.second, {("mine", "apgd"), ("mine", "square"), ("mine", "mi-fgsm+through")}, []),
+        (tiny.scores, {("mine", "square"), ("first", "mi-fgsm+through")}, ["White-box"]),
+        (tiny.names, {("first", "mi-fgsm+through")}, ["White-box", "Query attacks"]),
+    ],
+)
+def test_the_attacks_follow_from_what_the_target_gives(photos, target, expected, untested):
+    study = audit_study({"mine": target}, photos, train=photos, **SMALL)
+    assert probes(study) == expected
+    for words in ("White-box", "Query attacks"):
+        assert any(line.startswith(words) for line in study.audit.untested) == (words in untested)
+
+
+def test_one_folder_is_split_and_the_report_says_so(tmp_path):
+    study = audit_study(tiny.scores, tiny.save_class_folders(tmp_path / "all", 30))
+    assert sorted(study.data.ids + study.train.ids) == sorted(
+        str(file.relative_to(tmp_path / "all").with_suffix("")) for file in tmp_path.rglob("*.png")
+    )
+    assert list(study.data.labels).count(0) == len(study.data) / 3 == 3
+    assert any("may have seen" in line for line in study.audit.untested)
+    assert study.named_surrogates["resnet18.a1_in1k"].startswith("resnet18.a1_in1k:epochs=")
+
+
+def test_a_folder_with_both_splits_keeps_them(tmp_path):
+    tiny.save_class_folders(tmp_path / "all" / "train", 9, seed=1)
+    tiny.save_class_folders(tmp_path / "all" / "test", 6)
+    study = audit_study(tiny.scores, tmp_path / "all")
+    assert (len(study.train), len(study.data)) == (9, 6)
+    assert not any("may have seen" in line for line in study.audit.untested)
+
+
+def test_exposure_is_the_worst_case_and_aware_attacks_meet_their_own_defence(photos, tmp_path):
+    train = tiny.save_class_folders(tmp_path / "train", 6, seed=1)
+    options = {"train": train, "defences": ["jpeg", "median"], "quiet": True}
+    results = sp.audit({"mine": tiny.second}, photos, tmp_path / "audit", **SMALL | options)
+    rows = results.predictions.query("target == 'mine' and defence == 'none'")
+    right = rows.query("attack == 'clean' and prediction == label").id
+    attacked = rows[(rows.surrogate != "") & ~rows.attack.str.startswith("shuffled")]
+    fooled = attacked.query("prediction != label and eps > 0.06").id
+    assert exposure(results) == pytest.approx(right.isin(fooled).mean())
+
+    scored = {
+        record.through: [(cell.target, cell.defence) for cell in record.cells]
+        for record in results.manifest.sets
+        if record.through
+    }
+    assert scored == {name: [("mine", "none"), ("mine", name)] for name in ("jpeg", "median")}
+
+
+def test_an_attacker_who_knows_of_hog_does_far_more_than_noise(tmp_path):
+    train, test = load_digits_split()
+    train = train.head(400)
+    pipeline = make_pipeline(sp.HOG(cell=8, block=2), SVC()).fit(train.read(), train.labels)
+    results = sp.audit(
+        {"mine": pipeline},
+        test,
+        tmp_path / "audit",
+        train=train,
+        surrogates=["hog-linear-svm"],
+        eps=["8/255"],
+        defences=[],
+        limit=40,
+        queries=5,
+        quiet=True,
+    )
+    twin = "hog-rbf-svm:orientations=6,cell=8,block=2,block_norm=L2-Hys"
+    aware = cell(results, surrogate=twin, target="mine").adversarial_accuracy
+    assert aware < cell(results, attack="noise", target="mine").adversarial_accuracy / 2
+
+
+def test_a_bad_threshold_or_size_is_named(photos):
+    with pytest.raises(sp.InputError, match="rate from 0 to 1"):
+        audit_study(tiny.scores, photos, fail_above=20)
+    with pytest.raises(sp.InputError, match=r"fails on a 20×20 image.*--size"):
+        audit_study(tiny.scores, photos, size=20)

@@ -1,0 +1,22 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ("audit_hog_svm", "transfer"),
+        ("audit_onnx", "the gate failed"),
+        ("verify_other_library", "truncat"),
+    ],
+)
+def test_the_example_runs(tmp_path, example, expected):
+    command = [sys.executable, EXAMPLES / f"{example}.py", tmp_path / "out"]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert expected in ended.stdout.lower()
