@@ -27,8 +27,8 @@ from spillover.progress import Advance
 from spillover.randomness import private_global_state
 from spillover.storage import write_atomically
 
-# Forward operations in the default amount of training: about three minutes on two cores.
-_DEFAULT_WORK = 1.8e13
+# Forward operations in the default amount of training: a few minutes on two cores.
+_DEFAULT_WORK = 1.2e13
 _MOST_DEFAULT_EPOCHS = 30
 _FEWEST_STEPS = 100
 _WARM_UP = 0.15
