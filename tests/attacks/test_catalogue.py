@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import spillover as sp
-from attacks.tiny import EPS, assert_same, batch, length, resnet, vit, watch
+from attacks.tiny import EPS, assert_same, batch, cnn, length, resnet, vit, watch
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.names import ATTACKS
 from spillover.models import accelerate
@@ -44,6 +45,15 @@ def test_targeted_under_l2_in_bfloat16(monkeypatch, name):
     seen = watch(FLOAT32[model], IMAGES, LABELS, spec, norm="l2", eps=0.5, targeted=True)
     change = length(seen.result - IMAGES)
     assert 0 < change.min() <= change.max() <= 0.5 + 1e-12
+
+
+@pytest.mark.parametrize("passes", [10, 50, 200])
+@pytest.mark.parametrize("model", [cnn(), VIT], ids=["cnn", "vit"])
+def test_strong_recipes_take_their_passes_on_any_surrogate(model, passes):
+    labels = model(IMAGES).argmax(1)
+    seen = watch(model, IMAGES, labels, f"strong-{passes}")
+    assert seen.state.passes == passes
+    assert F.cross_entropy(model(seen.result), labels) > F.cross_entropy(model(IMAGES), labels)
 
 
 def test_default_costs():

@@ -42,7 +42,7 @@ def test_dem_averages_logits_before_the_loss(monkeypatch, chunk):
     assert_same(torch.cat(seen.directions), expected)
 
 
-@pytest.mark.parametrize(("copy", "rate"), enumerate([1.14, 1.27, 1.40, 1.53, 1.66]))
+@pytest.mark.parametrize(("copy", "rate"), [*enumerate([1.14, 1.27, 1.40, 1.53, 1.66])])
 def test_each_copy_of_dem_is_dim_at_its_rate(copy, rate):
     images, _ = batch(4, (30, 41))
     rows = rows_for(images, copy)

@@ -70,9 +70,10 @@ def craft(
     Example:
         >>> adversarial = craft(model, images, labels, "ft-mi-fgsm", eps=16 / 255)
     """
-    holder = model
+    holder: object = model
     if isinstance(model, list | tuple):
-        model, holder = Ensemble(model), model[0]
+        holder = model[0] if model else None
+        model = Ensemble(model)
     if not (isinstance(model, nn.Module) and isinstance(holder, nn.Module)):
         raise InputError(f"The model must be a torch module, not {model!r}. See `load_model`.")
     for kind, value, choices in (("norm", norm, Norm), ("precision", precision, Precision)):

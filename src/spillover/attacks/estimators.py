@@ -122,7 +122,8 @@ class MEF(Sampling):
 
     Each of the `samples` is a pass a step, and has its own buffer bᵢ, which starts at 0.
 
-    Qiu et al., "Enhancing Adversarial Transferability Through Neighborhood Conditional Sampling".
+    Qiu et al., "Boosting Adversarial Transferability with Low-Cost Optimization via Maximin
+    Expected Flatness".
     """
 
     samples: Count = 20

@@ -23,6 +23,14 @@ from spillover.attacks.views.scaling import SIM, Admix
 _LOGIT = DIM(p=0.7), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
 _LOGIT_STEPS = Schedule(steps=300, relative_step=1 / 8)
 
+
+def _strong(steps: int, copies: int, relative_step: float, noise: float) -> Recipe:
+    """The best combination of a small search, which docs/attacks.md describes."""
+    views = Affine(copies, flip=True), Jitter(noise, gain=0.5)
+    others = CrossEntropy(temperature=4), SGM(0.35, optional=True), TIM(kernel=5), Momentum()
+    return Recipe((*views, *others), Schedule(steps, relative_step=relative_step))
+
+
 ATTACKS: dict[str, Recipe | Part] = {
     "fgsm": Recipe(schedule=Schedule(steps=1)),
     "bim": Recipe(),
@@ -61,6 +69,9 @@ ATTACKS: dict[str, Recipe | Part] = {
     "logit-loss": LogitLoss(),
     "logit": Recipe(_LOGIT, _LOGIT_STEPS),
     "cfm": Recipe((CFM(), *_LOGIT), _LOGIT_STEPS),
+    "strong-10": _strong(steps=10, copies=1, relative_step=1, noise=0),
+    "strong-50": _strong(steps=50, copies=1, relative_step=1 / 2, noise=1.5),
+    "strong-200": _strong(steps=50, copies=4, relative_step=1 / 2, noise=1.5),
     "apgd": Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True)),
     "square": Square(),
     "through": Through(),

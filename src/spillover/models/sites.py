@@ -91,11 +91,11 @@ class Layout:
     def _named(self, name: str) -> Site | None:
         if name == UNPOOLED:
             pool = self._pooling()
-            return pool and self.site(pool.path, pool.number, "input")
+            return self.site(pool.path, pool.number, "input") if pool else None
         path = "layer2" if name == MIDDLE else name
         found = next((call for call in reversed(self.calls) if call.path == path), None)
         found = found or (self._halfway() if name == MIDDLE else None)
-        return found and self.site(found.path, found.number)
+        return self.site(found.path, found.number) if found else None
 
     def _pooling(self) -> Call | None:
         """The layer without weights that turns the last map into one value a channel."""

@@ -44,8 +44,8 @@ def _relus(layout: Layout, block: str) -> list[Site]:
 class SGM(BackwardTap):
     """Scales the gradient through each residual branch by `gamma`, but in a stage's first block.
 
-    By default it is 0.2 in a ResNet and 0.5 in a DenseNet. With `optional=true`, any other surrogate
-    is attacked without it. Example: `sgm:gamma=0.5`.
+    By default it is 0.2 in a ResNet and 0.5 in a DenseNet. With `optional=true`, any other
+    surrogate is attacked without it. Example: `sgm:gamma=0.5`.
 
     Wu et al., "Skip Connections Matter: On the Transferability of Adversarial Examples Generated
     with ResNets".
@@ -116,16 +116,16 @@ class LinBP(_FromBlock):
             (ordinary,) = torch.autograd.grad(features, cut, gradient, retain_graph=True)
             modes.add("linear")
             (linear,) = torch.autograd.grad(features, cut, gradient)
-            return linear * _norm_ratio(ordinary, linear)
+            return _at_norm_of(ordinary, linear)
 
         return rewired(entry, backward, lambda _: features.detach().clone())
 
 
-def _norm_ratio(first: Tensor, second: Tensor) -> Tensor:
+def _at_norm_of(model: Tensor, gradient: Tensor) -> Tensor:
     # Scaled first, since the squares of a faint gradient underflow.
-    scale = each_image(mean_size(second), second)
-    above, below = ((each / scale).flatten(1).norm(dim=1) for each in (first, second))
-    return each_image((above / below).nan_to_num(0), second)
+    scale = each_image(mean_size(gradient), gradient)
+    wanted, own = ((each / scale).flatten(1).norm(dim=1) for each in (model, gradient))
+    return gradient * each_image((wanted / own).nan_to_num(0), gradient)
 
 
 @dataclass(frozen=True)
@@ -157,14 +157,15 @@ class BPA(_FromBlock):
         return rewired(features, lambda g: torch.ops.aten.silu_backward(g, values), F.relu)
 
     def _spread(self, values: Tensor, pooled: Tensor, gradient: Tensor) -> Tensor:
-        height, width = pooled.shape[2:]
         padded = F.pad(values, (_POOL_PADDING,) * 4, value=-torch.inf)
-        taps = [
-            (..., *(slice(at, at + _POOL_STRIDE * (n - 1) + 1, _POOL_STRIDE) for at, n in pairs))
-            for pairs in product(*([(at, n) for at in range(_POOL_SIDE)] for n in (height, width)))
-        ]
-        weights = [(padded[tap] - pooled).mul_(self.temperature).exp_() for tap in taps]
+        # For each place in a window: the pixels that hold that place in all the windows.
+        down, across = (
+            [slice(at, at + _POOL_STRIDE * count, _POOL_STRIDE) for at in range(_POOL_SIDE)]
+            for count in pooled.shape[2:]
+        )
+        places = list(product(down, across))
+        weights = [(padded[:, :, y, x] - pooled).mul_(self.temperature).exp_() for y, x in places]
         share, spread = gradient / sum(weights), torch.zeros_like(padded)
-        for tap, weight in zip(taps, weights, strict=True):
-            spread[tap].addcmul_(weight, share)
+        for (y, x), weight in zip(places, weights, strict=True):
+            spread[:, :, y, x].addcmul_(weight, share)
         return F.pad(spread, (-_POOL_PADDING,) * 4)
