@@ -18,8 +18,8 @@ from spillover.models.estimators import Estimator
 from spillover.models.hubs import imagenet_classes
 from spillover.models.network import Size
 from spillover.study.images import choose_size, select
+from spillover.study.inspection import Inspector, own_size
 from spillover.study.manifest import AuditRecord
-from spillover.study.models import Inspector, own_size
 from spillover.study.settings import Probe, Study
 from spillover.study.sources import NamedPipeline, Source, as_network, load, parse_source
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -23,7 +24,8 @@ from spillover.progress import Progress
 from spillover.specs import split_members
 from spillover.study.crafts import Craft, list_crafts
 from spillover.study.images import Images, choose_size, select, with_target_labels
-from spillover.study.models import Inspector, StudyModel, Untrained, own_size
+from spillover.study.inspection import Inspector, own_size
+from spillover.study.models import StudyModel, Untrained
 from spillover.study.settings import Study
 from spillover.study.sources import NamedPipeline, Source, as_network, load, parse_source
 
@@ -91,13 +93,9 @@ def set_up(study: Study, progress: Progress) -> Setup:
     defences = {name: parse_defence(name) for name in study.all_defences}
     split = {name: split_members(spec) for name, spec in study.models.items()}
     ensembles = {name: members for name, members in split.items() if len(members) > 1}
-    specs = {}
-    for name, spec in study.models.items():
-        specs |= (
-            {m: study.models.get(m, m) for m in ensembles[name]}
-            if name in ensembles
-            else {name: spec}
-        )
+    specs: dict[str, Any] = {}
+    for name in study.models:
+        specs |= {one: study.models.get(one, one) for one in ensembles.get(name, [name])}
     specs |= {name: name for defence in defences.values() for name in defence.models}
     sources = {
         name: parse_source(spec, trust_pickle=study.trust_pickle) for name, spec in specs.items()

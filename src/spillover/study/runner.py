@@ -1,15 +1,12 @@
 """Running a study: check it, do the work that is missing, and write the run folder."""
 
 import uuid
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import numpy as np
 
-from spillover import __version__
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.fingerprint import fingerprint
 from spillover.models.devices import choose_device, own_modes
@@ -26,16 +23,16 @@ from spillover.study.fitting import FitUnit
 from spillover.study.folder import RunFolder
 from spillover.study.holdings import Holdings
 from spillover.study.labelling import labelled_by
-from spillover.study.manifest import NO_DEFENCE, Manifest, SweepRecord
+from spillover.study.manifest import NO_DEFENCE
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.ownership import Earlier, write_image_list
-from spillover.study.plan import Plan, Work
+from spillover.study.pending import Pending, Work
+from spillover.study.plan import Plan
 from spillover.study.preparation import Setup, set_up
+from spillover.study.recording import class_names, first_manifest
 from spillover.study.settings import Study
 from spillover.study.sources import Joined
-from spillover.study.sweeping import SweepUnit, plan_sweep, sweep_table
-
-_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "scikit-learn", "pillow")
+from spillover.study.sweeping import plan_sweep, sweep_table
 
 
 def run_study(study: Study, folder: RunFolder, command: str, progress: Progress) -> None:
@@ -68,7 +65,7 @@ class _Run:
             chunk=self.study.chunk,
         )
         self.holdings = Holdings(self.bench.ledger, setup.images)
-        self.manifest = _first_manifest(setup, command)
+        self.manifest = first_manifest(setup, command)
         self.earlier = Earlier.find(folder)
         if self.earlier:
             self.earlier.check_extended_by(self.manifest, setup.images)
@@ -88,24 +85,31 @@ class _Run:
         self._record_start()
         models = self._fit_models()
         self.manifest.models = [models[name].record for name in self.study.models if name in models]
-        self.manifest.classes = self._class_names(models)
+        self.manifest.classes = class_names(self.setup, models.values(), self.earlier)
         if not self.setup.data.labelled:
             self._label(models)
-        plan = Plan(self.setup, self.bench, models, self.pool)
+        plan = Plan(self.setup, models, self.pool)
+        pending = Pending(plan, self.bench, self.holdings)
         scored = [model.name for model in self.manifest.models]
         for name in scored:
-            self._do(f"Scoring clean images on {name}", plan.scoring(name, clean=True))
+            self._do(f"Scoring clean images on {name}", pending.scoring(name, clean=True))
             self._check_accuracy(plan, models[name])
 
         plan.add_noise()
         for craft in (craft for craft in self.setup.crafts if craft.surrogate in models):
             plan.add_attack(self._calibrated(craft, models[craft.surrogate]))
         self._record_start()
-        self._do("Crafting", plan.making("attack"))
-        self._do("Making the controls", plan.making("noise", "shuffled"))
+        self._do("Crafting", pending.making("attack"))
+        self._do("Making the controls", pending.making("noise", "shuffled"))
         for name in scored:
-            self._do(f"Scoring on {name}", plan.scoring(name, clean=False))
-        self._sweep(plan, [models[name] for name in self.study.named_surrogates if name in models])
+            self._do(f"Scoring on {name}", pending.scoring(name, clean=False))
+        self.manifest.sweeps = [
+            plan_sweep(self.bench, models[name], site, self.study.seeds[0])
+            for name in self.study.named_surrogates
+            if name in models
+            for site in dict.fromkeys(self.study.sweeps)
+        ]
+        self._do("Sweeping feature transformations", pending.sweeping(self.manifest.sweeps))
         self.manifest.sets = assembly.complete_sets(plan.sets, self.holdings)
 
     def _do(self, label: str, work: Work) -> None:
@@ -162,15 +166,6 @@ class _Run:
         self.setup.images, self.pool = label(self.setup.images), self.pool and label(self.pool)
         self.manifest.labelled_by, self.manifest.data = name, self.setup.images.record()
 
-    def _class_names(self, models: dict[str, StudyModel]) -> list[str]:
-        """Numbered classes borrow the names of the model that knows most of them."""
-        own = self.setup.classes
-        known = [own] if own.names else [own, *(model.classes for model in models.values())]
-        best = max(known, key=lambda classes: (classes.count, bool(classes.names)))
-        names = [best.name(index) for index in range(best.count)]
-        earlier = self.earlier.manifest.classes if self.earlier and not own.names else []
-        return max(names, earlier, key=len)
-
     def _check_accuracy(self, plan: Plan, model: StudyModel) -> None:
         if self.study.allow_chance or model.name in self.manifest.failures:
             return
@@ -203,24 +198,6 @@ class _Run:
             )
         return replace(craft, recipe=recipe.calibrated(calibration))
 
-    def _sweep(self, plan: Plan, surrogates: list[StudyModel]) -> None:
-        def unit(record: SweepRecord, model: StudyModel, rows: np.ndarray) -> SweepUnit:
-            keys = [self.holdings.keys[row] for row in rows]
-            images = self.setup.images.set.take(rows)
-            return SweepUnit(model.name, len(rows), self.bench, record, model, images, keys)
-
-        work, records = Work(), []
-        for model in surrogates:
-            for site in dict.fromkeys(self.study.sweeps):
-                record = plan_sweep(self.bench, model, site, self.study.seeds[0])
-                records.append(record)
-                for rows in plan.shards(
-                    [row is not None for row in self.holdings.rows(record.key)]
-                ):
-                    work.add(len(rows), partial(unit, record, model, rows))
-        self._do("Sweeping feature transformations", work)
-        self.manifest.sweeps = records
-
     def save(self) -> None:
         folder, manifest, images = self.bench.folder, self.manifest, self.setup.images
         if self.earlier and self.earlier.has_same_labels(images):
@@ -233,27 +210,3 @@ class _Run:
         manifest.gallery = assembly.write_gallery(folder, images)
         folder.write_manifest(manifest)
         write_image_list(folder, images)
-
-
-def _first_manifest(setup: Setup, command: str) -> Manifest:
-    study, libraries = setup.study, {"spillover": __version__}
-    for library in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            libraries[library] = version(library)
-    return Manifest(
-        study=study.resolved(),
-        commands=[command],
-        size=setup.size,
-        norm=study.norm,
-        targeted=study.targeted,
-        protocol=study.protocol,
-        classes=[],
-        data=setup.images.record(),
-        train=setup.train.record() if setup.train else None,
-        overlap=setup.overlap,
-        published=[study.published] if study.published else [],
-        audit=study.audit,
-        notes=setup.notes,
-        device=str(choose_device(study.device)),
-        libraries=libraries,
-    )

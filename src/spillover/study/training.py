@@ -12,7 +12,7 @@ from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.study.fitting import FitUnit
 from spillover.study.images import Images, choose_size
-from spillover.study.models import Inspector
+from spillover.study.inspection import Inspector
 from spillover.study.preparation import input_size
 from spillover.study.sources import NamedPipeline, parse_source
 

@@ -23,7 +23,8 @@ from spillover.progress import Progress
 from spillover.report.statistics import mean_rate
 from spillover.study.chance import check_above_chance
 from spillover.study.images import choose_size
-from spillover.study.models import Inspector, StudyModel
+from spillover.study.inspection import Inspector
+from spillover.study.models import StudyModel
 from spillover.study.preparation import input_size
 from spillover.study.sources import (
     Loadable,

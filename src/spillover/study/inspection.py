@@ -1,0 +1,185 @@
+"""Looking a model over before any long work: what it is, and how its classes meet the data's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from spillover.attacks.recipe import Recipe
+from spillover.data.classes import Classes, match_classes
+from spillover.errors import InputError, blaming_the_model
+from spillover.fingerprint import files_read, fingerprint
+from spillover.models.classifier import to_pixels
+from spillover.models.ensemble import members_of
+from spillover.models.files import ModelFile
+from spillover.models.hubs import imagenet_classes
+from spillover.models.loading import NamedNetwork
+from spillover.models.network import Network, Size, frozen_copy, size_of
+from spillover.models.small_cnn import SMALL_CNNS
+from spillover.models.stored import ModelCard, ModelFolder
+from spillover.models.surrogate import Surrogate
+from spillover.models.targets import FunctionClassifier
+from spillover.models.training import trainable_network
+from spillover.study.manifest import ModelRecord
+from spillover.study.models import StudyModel, Untrained, weights_digest
+from spillover.study.sources import (
+    Joined,
+    Loadable,
+    NamedPipeline,
+    Source,
+    as_black_box,
+    as_network,
+    load,
+)
+
+
+@dataclass(frozen=True)
+class Inspector:
+    classes: Classes
+    sample: Tensor
+    """One of the study's images, on the CPU."""
+    can_train: bool
+    training_images: int = 0
+
+    def inspect(
+        self, name: str, source: Source, attacks: Sequence[Recipe] = ()
+    ) -> StudyModel | Untrained:
+        """The model must offer what its `attacks` need: gradients, sites or scores."""
+        if isinstance(source, NamedPipeline) or (
+            isinstance(source, NamedNetwork)
+            and (
+                source.name in SMALL_CNNS
+                or source.settings.ask_for_training
+                or (self.can_train and not source.pretrained)
+            )
+        ):
+            return self.untrained(name, source, attacks)
+
+        model = load(source)
+        identity = _identify(model, source)
+        with blaming_the_model(), files_read() as files:
+            classes, background = self._without_background(self._classes_of(model))
+        trainable = self.can_train and isinstance(source, NamedNetwork)
+        outputs = match_classes(self.classes, classes, can_train=trainable, model_name=name)
+        if outputs is None:
+            assert isinstance(source, NamedNetwork)
+            return self.untrained(name, source, attacks)
+        self._check_attacks(name, model, attacks)
+        is_network = isinstance(model, nn.Module)
+        record = ModelRecord(
+            name=name,
+            kind="network" if is_network else "function",
+            fingerprint=fingerprint(identity, files),
+            input_size=own_size(model, self.classes) or self._size,
+        )
+        if isinstance(source, ModelFolder):
+            record = _with_card(record, source.card())
+        weights = weights_digest(model) if is_network else None
+        members = members_of(model) if isinstance(model, Network) else [model] * is_network
+        identities = {record.fingerprint, *(weights_digest(m) for m in members if m.state_dict())}
+        return StudyModel(
+            record,
+            source,
+            classes,
+            outputs + background,
+            weights,
+            frozenset(identities),
+            background,
+        )
+
+    @property
+    def _size(self) -> Size:
+        return size_of(self.sample)
+
+    def gives_scores(self, model: Any) -> bool:
+        return as_network(model) is not None or self._answer(model, scores=True).ndim == 2
+
+    def _answer(self, model: Any, *, scores: bool = False) -> NDArray[Any]:
+        classifier = FunctionClassifier(as_black_box(model, self.classes), self.classes, self._size)
+        return classifier.answers(to_pixels(self.sample), scores=scores)
+
+    def _classes_of(self, model: Any) -> Classes:
+        """The model's own classes, found by trying it on one image."""
+        if isinstance(model, nn.Module):
+            known = model.classes if isinstance(model, Network) else None
+            classes = known or frozen_copy(model, self.sample).classes
+            assert classes is not None
+            return classes
+        answers = self._answer(model)
+        own = as_black_box(model, self.classes).classes
+        return own or (self.classes if answers.ndim == 1 else Classes(answers.shape[1]))
+
+    def _without_background(self, classes: Classes) -> tuple[Classes, int]:
+        """Unnamed outputs may be ImageNet's classes, after TensorFlow's background class or not."""
+        imagenet = imagenet_classes()
+        background = int(classes.count == imagenet.count + 1 != self.classes.count)
+        if background:
+            classes = Classes(imagenet.count, classes.names and classes.names[1:])
+        unnamed = classes == Classes(imagenet.count)
+        return imagenet if unnamed and self.classes.wordnet_ids else classes, background
+
+    def untrained(
+        self, name: str, source: NamedNetwork | NamedPipeline, attacks: Sequence[Recipe] = ()
+    ) -> Untrained:
+        if not self.can_train:
+            raise InputError(f"{name} has to be trained. Name its training images with --train.")
+        if isinstance(source, NamedPipeline):
+            if attacks and not source.pipeline.has_gradients:
+                raise _not_a_surrogate(name)
+            source.pipeline.check(self._size, self.training_images)
+            return Untrained(source, "")
+        network = trainable_network(source, self.classes.count, self._size)
+        network.classes = self.classes
+        self._check_attacks(name, network, attacks)
+        return Untrained(source, weights_digest(network))
+
+    def _check_attacks(self, name: str, model: Any, attacks: Sequence[Recipe]) -> None:
+        if any(recipe.query for recipe in attacks) and not self.gives_scores(model):
+            raise InputError(
+                f"{name} gives only labels, and a query attack needs scores. Have it return a "
+                "score for each class, or choose another attack."
+            )
+        if all(recipe.query for recipe in attacks):
+            return
+        if (network := as_network(model)) is None:
+            raise _not_a_surrogate(name)
+        if tapping := [recipe for recipe in attacks if recipe.taps]:
+            surrogate = Surrogate(network, self.sample, "float32")
+            for recipe in tapping:
+                recipe.tap_sites(surrogate)
+
+
+def own_size(model: Any, classes: Classes) -> Size | None:
+    """The size that a loaded model resizes its input to, if it has one."""
+    if isinstance(model, nn.Module):
+        return model.input_size if isinstance(model, Network) else None
+    return as_black_box(model, classes).input_size
+
+
+def _not_a_surrogate(name: str) -> InputError:
+    return InputError(
+        f"{name} gives no gradients, so it cannot be a surrogate. Make it a --target, and craft "
+        "on a network."
+    )
+
+
+def _identify(model: Any, source: Loadable) -> str:
+    if isinstance(source, ModelFile):
+        return source.digest
+    if isinstance(source, Joined):
+        return fingerprint([_identify(load(member), member) for member in source.members])
+    if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
+        # Library code is not walked: its objects hold caches and paths.
+        return fingerprint(
+            weights_digest(model), model.input_size, str(model), model.mean, model.std
+        )
+    return fingerprint(model)
+
+
+def _with_card(record: ModelRecord, card: ModelCard) -> ModelRecord:
+    facts = card.model_dump(include={"kind", "training", "architecture", "search"})
+    return record.model_copy(
+        update=facts | {"settings": card.settings if card.kind == "hog" else {}}
+    )
