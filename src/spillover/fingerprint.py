@@ -4,6 +4,7 @@ Installed libraries count by name. The user's functions and classes count by the
 and by the values that they refer to, so an unrelated edit to the same file changes nothing.
 """
 
+import copyreg
 import logging
 import os
 import site
@@ -37,15 +38,16 @@ _NUMBA_CACHES = (".nbi", ".nbc")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 
 
-def fingerprint(*values: Any) -> str:
-    """Equal for equal objects, in any process. An object that cannot be read is never equal."""
-    walk = _Walk()
+def fingerprint(*values: Any, skip_unreadable: bool = False) -> str:
+    """Equal for equal objects, in any process. One with an unreadable part is never equal."""
+    walk = _Walk(skip_unreadable)
     walk.add(values)
     return walk.hasher.hexdigest()
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, skip_unreadable: bool) -> None:
+        self._skip_unreadable = skip_unreadable
         self.hasher = xxhash.xxh3_128()
         # Holding each object keeps its id from being reused.
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -62,7 +64,7 @@ class _Walk:
             try:
                 self.add(self._contents(value))
             except Exception:
-                self.add(uuid.uuid4().hex)
+                self.add(type(value) if self._skip_unreadable else uuid.uuid4().hex)
 
     def _add_items(self, items: Any) -> None:
         self.add(len(items))
@@ -96,9 +98,10 @@ class _Walk:
                 return value.co_code, value.co_consts, value.co_names
             case FunctionType() | type() | ModuleType():
                 return _definition(value)
-        recipe = value.__reduce_ex__(4)
+        reduce = copyreg.dispatch_table.get(type(value))
+        recipe = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(recipe, str):
-            return recipe
+            return recipe, getattr(value, "__wrapped__", None)
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
 
 

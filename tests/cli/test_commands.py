@@ -157,5 +157,5 @@ def test_an_audits_threshold_decides_its_status(spillover, photos, tmp_path):
         5,
     )
     gate = "--fail-above", 0.5
-    assert spillover(*audit, *gate, "--eps", "1/255", "--out", "small")[0] == 0
-    assert spillover(*audit, *gate, "--eps", "16/255", "--out", "large")[0] == 1
+    assert spillover(*audit, *gate, "--eps", "16/255", "--out", "audit")[0] == 1
+    assert spillover(*audit, *gate, "--eps", "1/255", "--out", "audit")[0] == 0

@@ -4,6 +4,7 @@ import torch
 import transformers
 
 import spillover as sp
+from spillover.fingerprint import fingerprint
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.study.training import train_model
@@ -38,6 +39,7 @@ def test_a_hugging_face_model_loads_and_reopens_after_training(tmp_path):
     model, images = sp.load_model(f"hf:{tmp_path / 'vit'}"), torch.rand(2, 3, 16, 16)
     torch.testing.assert_close(model(images), original(images * 2 - 1).logits)
     assert model.classes.names == ("left", "right")
+    assert fingerprint(model) == fingerprint(model)
 
     spec, out = f"hf:{tmp_path / 'vit'}:epochs=1", tmp_path / "tuned"
     train_model(spec, make_images(20), out, Progress(quiet=True))

@@ -1,4 +1,5 @@
 import pytest
+import torch
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
@@ -93,3 +94,34 @@ def test_a_bad_threshold_or_size_is_named(photos):
         audit_study(tiny.scores, photos, fail_above=20)
     with pytest.raises(sp.InputError, match=r"fails on a 20×20 image.*--size"):
         audit_study(tiny.scores, photos, size=20)
+
+
+def test_a_target_with_imagenets_classes_is_neither_split_nor_trained():
+    pixels, _ = tiny.make_images(6)
+    study = audit_study("resnet18.a1_in1k:pretrained=false", (pixels, [207, 281, 817] * 2))
+    assert (study.train, len(study.data)) == (None, 6)
+    assert study.named_surrogates == {"resnet34.a1_in1k": "resnet34.a1_in1k"}
+
+
+def test_unlabelled_photos_of_other_classes_ask_for_labels():
+    with pytest.raises(sp.InputError, match=r"has no labels.*--train"):
+        audit_study(tiny.scores, tiny.make_images(6)[0])
+
+
+def test_a_module_that_hides_its_gradient_is_only_queried(photos):
+    class Deployed(tiny.Matcher):
+        @torch.no_grad()
+        def forward(self, images):
+            return super().forward(images)
+
+    study = audit_study({"mine": Deployed(2)}, photos, train=photos, **SMALL)
+    assert probes(study) == {("mine", "square"), ("first", "mi-fgsm+through")}
+
+
+def test_a_surrogate_that_only_guesses_does_not_stop_an_audit(photos, tmp_path):
+    train = tiny.save_class_folders(tmp_path / "train", 6, seed=1)
+    confused = torch.nn.Sequential(tiny.Matcher(1))
+    confused[0].templates.neg_()
+    options = {"surrogates": {"confused": confused}, "train": train, "defences": [], "quiet": True}
+    results = sp.audit(tiny.names, photos, tmp_path / "audit", **SMALL | options)
+    assert any("confused" in line for line in results.manifest.audit.untested)

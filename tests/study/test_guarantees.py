@@ -2,10 +2,13 @@
 
 import copy
 import random
+import shutil
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import binomtest
 from torch import nn
@@ -15,6 +18,7 @@ import tiny
 from driving import as_floats, cell, pixels_of, predictions, saved_images
 from spillover.models.network import Network
 from spillover.report.export import save_run_outputs
+from spillover.study.chance import check_above_chance
 from spillover.study.images import choose_size
 
 
@@ -190,6 +194,23 @@ def test_labels_that_count_from_1_are_never_misread(run):
             run(data=(pixels[chosen], labels[chosen] + 1))
     results = run(data=(pixels, labels + 1), label_base=1)
     assert cell(results, attack="clean", target="first").clean_accuracy > 0.8
+
+
+def test_another_class_order_stops_a_study_though_some_classes_line_up(run, photos):
+    shutil.rmtree(photos / "bee")
+    with pytest.raises(sp.InputError, match=r"number the classes differently|class order"):
+        run()
+    labels = np.arange(60) % 10
+    with pytest.raises(sp.InputError, match="class number 3"):
+        check_above_chance("mine", labels, np.array([0, 1, 2, 4, 3, 5, 6, 7, 8, 9])[labels], 10)
+
+
+@given(st.integers(0, 999), st.integers(3, 20), st.integers(8, 40))
+def test_a_weak_model_is_not_taken_for_one_of_another_order(seed, classes, each):
+    rng, labels = np.random.default_rng(seed), np.repeat(np.arange(classes), each)
+    favourite_mistake = rng.integers(classes, size=classes)[labels]
+    predictions = np.where(rng.random(len(labels)) < 0.6, labels, favourite_mistake)
+    assert check_above_chance("mine", labels, predictions, classes) is None
 
 
 def test_dead_gradients_are_reported_and_not_read_as_robustness(run):

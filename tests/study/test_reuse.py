@@ -2,10 +2,13 @@
 
 import errno
 import shutil
+import threading
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 import torch
 from PIL import Image
 from torch import nn
@@ -15,6 +18,10 @@ import tiny
 from driving import PLUGIN, cell, predictions, saved_images, write_times
 from spillover.api import RunFailed
 from spillover.storage import cache_folder
+
+
+def cells(results):
+    return set(zip(results.table.attack, results.table.target, strict=True))
 
 
 def units(results):
@@ -41,9 +48,8 @@ def test_a_study_grows_without_crafting_anything_twice(run):
 
 def test_earlier_cells_stay_when_a_command_names_others(run):
     run()
-    table = run(attacks=["fgsm"], targets={"third": tiny.third}).table
-    cells = set(zip(table.attack, table.target, strict=True))
-    assert {("pgd:steps=4", "second"), ("fgsm", "third")} <= cells
+    results = run(attacks=["fgsm"], targets={"third": tiny.third})
+    assert {("pgd:steps=4", "second"), ("fgsm", "third")} <= cells(results)
 
 
 def test_only_changed_and_damaged_images_are_crafted_again(run, photos):
@@ -115,9 +121,12 @@ def test_no_run_overwrites_what_is_not_its_own(run, tmp_path):
     folder = run().folder.path
     before = {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
     other = tiny.save_class_folders(tmp_path / "other", 12, seed=5)
+    half = tiny.save_class_folders(tmp_path / "half", 6)
     for change, cause in [
         ({"data": other}, "other data"),
         ({"targeted": True}, "targeted"),
+        ({"passes": 2}, "passes"),
+        ({"data": half}, "other data"),
         ({"limit": 6}, "raise --limit"),
         ({"out": "other"}, "not a run folder"),
     ]:
@@ -160,7 +169,7 @@ def test_running_out_of_memory_halves_the_chunk(run):
     assert predictions(cramped.folder.path).equals(predictions(run("roomy").folder.path))
 
 
-@pytest.mark.parametrize("fails_from", [1, 2])
+@pytest.mark.parametrize("fails_from", [1, 9])
 def test_a_target_that_raises_costs_no_other_results(run, fails_from):
     def broken(pixels):
         if len(pixels) >= fails_from:
@@ -175,3 +184,62 @@ def test_a_target_that_raises_costs_no_other_results(run, fails_from):
     mended = run(targets={"broken": tiny.indices, "second": tiny.second})
     assert "broken" in set(mended.table.target)
     assert write_times(folder) == crafted
+
+
+def test_a_models_earlier_cells_wait_out_its_failure(run, tmp_path):
+    def service(pixels):
+        if (tmp_path / "down").exists():
+            raise ConnectionError
+        return tiny.scores(pixels)
+
+    run(targets=[service])
+    (tmp_path / "down").touch()
+    with pytest.raises(RunFailed) as raised:
+        run(targets=[service], attacks=["bim"])
+    assert "service" not in set(raised.value.results.table.target)
+    (tmp_path / "down").unlink()
+    assert ("pgd:steps=4", "service") in cells(run(targets=[service], attacks=["bim"]))
+
+
+def test_a_corrected_label_costs_earlier_attacks_only_that_image(run):
+    pixels, labels = tiny.make_images(12)
+    run(data=(pixels, labels))
+    for _ in range(2):
+        results = run(data=(pixels, np.r_[1, labels[1:]]), attacks=["bim"])
+        assert cell(results, attack="pgd:steps=4", target="second").n == 11
+
+
+def test_cells_of_a_changed_model_are_left_out_with_a_note(run):
+    run()
+    results = run(targets={"second": tiny.third}, attacks=["bim"])
+    assert ("pgd:steps=4", "second") not in cells(results)
+    assert "have changed" in results.manifest.notes[0]
+
+
+def test_weights_that_no_hash_can_reach_are_noticed_by_their_answers(run, tmp_path):
+    file, lock = str(tmp_path / "weights"), threading.Lock()
+
+    def native(pixels):
+        with lock:
+            return tiny.scores(pixels) * safetensors.numpy.load_file(file)["sign"]
+
+    def accuracy(sign):
+        safetensors.numpy.save_file({"sign": np.array([sign])}, file)
+        results = run(targets=[native], allow_chance=True)
+        return cell(results, attack="clean", target="native").clean_accuracy, units(results)
+
+    first = accuracy(1)
+    assert accuracy(1) == first
+    assert (first[0], accuracy(-1)[0]) == (1, 0)
+
+
+def test_plugins_keep_their_own_neighbours(run, tmp_path):
+    for name, sign in (("old", 1), ("new", -1)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "neighbour.py").write_text(f"SIGN = {sign}")
+        (tmp_path / name / "model.py").write_text(
+            "import tiny, neighbour\ndef answer(x): return neighbour.SIGN * tiny.scores(x)"
+        )
+    targets = {name: f"{tmp_path / name / 'model.py'}:answer" for name in ("old", "new")}
+    results = run(targets=targets, allow_chance=True)
+    assert [cell(results, attack="clean", target=t).clean_accuracy for t in targets] == [1, 0]

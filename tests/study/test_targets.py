@@ -1,5 +1,9 @@
 """Each kind of target gives, in a run, the answers that it gives when asked directly."""
 
+import io
+import json
+import zipfile
+
 import joblib
 import numpy as np
 import onnx
@@ -8,7 +12,10 @@ import skops.io
 import torch
 import torch.nn.functional as F
 from onnx import TensorProto, helper, numpy_helper
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, SGDClassifier
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import SVC
@@ -200,3 +207,59 @@ def test_what_a_model_cannot_give_an_attack_is_refused(run):
         run(surrogates=[tiny.indices], attacks=["square"])
     results = run(surrogates=[tiny.scores], attacks=["square:queries=200"], eps=["16/255"])
     assert cell(results, attack="square:queries=200", target="scores").success_rate > 0.5
+
+
+def test_a_skops_file_cannot_pass_off_an_imported_class_as_an_estimators(tmp_path):
+    schema = json.loads(zipfile.ZipFile(io.BytesIO(skops.io.dumps(sp.HOG()))).read("schema.json"))
+    for module, name in [("sklearn.datasets._base", "Path"), ("sklearn.calibration", "Parallel")]:
+        with zipfile.ZipFile(tmp_path / "model.skops", "w") as file:
+            file.writestr(
+                "schema.json", json.dumps(schema | {"__module__": module, "__class__": name})
+            )
+        with pytest.raises(sp.InputError, match=f"would run code from {module}"):
+            classifier(str(tmp_path / "model.skops"))
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        RandomForestClassifier(2),
+        HistGradientBoostingClassifier(max_iter=2),
+        KNeighborsClassifier(algorithm="kd_tree"),
+        MLPClassifier(2, tol=1),
+        SGDClassifier(),
+    ],
+)
+def test_common_estimators_need_no_trust(tmp_path, estimator):
+    pipeline = make_pipeline(sp.HOG(block=1), estimator).fit(PIXELS, LABELS)
+    skops.io.dump(pipeline, tmp_path / "model.skops")
+    assert list(classifier(str(tmp_path / "model.skops")).predict(PIXELS)) == list(
+        pipeline.predict(PIXELS)
+    )
+
+
+def test_numerals_as_class_names_match_numbered_data(run):
+    rows = np.random.default_rng(0).integers(0, 256, (12, 16, 16, 3), np.uint8)
+    nearest = KNeighborsClassifier(1).fit(rows.reshape(12, -1), np.arange(12).astype(str))
+    surrogate = nn.Sequential(nn.Flatten(), nn.Linear(768, 12))
+    results = run(
+        data=(rows, np.arange(12)),
+        surrogates=[surrogate],
+        targets={"mine": nearest},
+        allow_chance=True,
+    )
+    assert cell(results, attack="clean", target="mine").clean_accuracy == 1
+
+
+@pytest.mark.parametrize("squash", [torch.sigmoid, lambda logit: logit])
+def test_one_output_is_a_probability_or_a_logit(squash):
+    module = Wrapped(lambda logits: squash(logits[:, :2].diff() / 4))
+    expected = tiny.first(as_floats(PIXELS))[:, :2].argmax(1).tolist()
+    for model in (module, lambda pixels: module(as_floats(pixels))):
+        assert list(classifier(model, Classes(2)).predict(PIXELS)) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_module_is_a_surrogate_like_any_other(run):
+    scripted = run("scripted", surrogates={"first": torch.jit.trace(tiny.first, SAMPLE)})
+    assert list(scripted.predictions.prediction) == list(run().predictions.prediction)

@@ -1,8 +1,10 @@
 """The `spillover` command. Heavy imports wait until the arguments are known to be sound."""
 
 import gc
+import io
 import shlex
 import sys
+import traceback
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
@@ -21,7 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-TOO_EXPOSED, BAD_INPUT, MODEL_FAILED, INTERRUPTED = 1, 2, 3, 130
+TOO_EXPOSED, BAD_INPUT, MODEL_FAILED, CRASHED, INTERRUPTED = 1, 2, 3, 70, 130
 _RESUME = "Finished work is kept: run the same command to go on."
 
 
@@ -222,6 +224,8 @@ def _stop(message: str, status: int) -> NoReturn:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="spillover")
     except InputError as error:
@@ -230,3 +234,7 @@ def main() -> None:
         _stop(f"Error: {error}", MODEL_FAILED)
     except OSError as error:
         _stop(f"Error: {error}. Check the path, and the free space there. {_RESUME}", BAD_INPUT)
+    except Exception:
+        # Python's own status for this is 1, which a gate would read as a verdict.
+        traceback.print_exc()
+        sys.exit(CRASHED)

@@ -1,6 +1,5 @@
 """`spillover verify`: arguments and printing."""
 
-import sys
 from typing import Annotated
 
 import typer
@@ -50,7 +49,5 @@ def verify(
         trust_pickle=bool(trust_pickle),
         device=device,
     )
-    # A terminal that cannot show ε must not turn a pass into a crash, whose status is also 1.
-    text = summary(result, all_files=all_files)
-    print(text.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+    print(summary(result, all_files=all_files))
     raise typer.Exit(0 if result.passed else VIOLATION)

@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
+
+from spillover.randomness import Draws
 
 
 class Classifier(ABC):
@@ -24,6 +27,13 @@ class Classifier(ABC):
     def predict(self, pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
         """The class index of each of N×H×W×3 images."""
         return self.logits(to_images(pixels)).argmax(1).numpy()
+
+
+def trial_images(size: tuple[int, int]) -> Tensor:
+    """Eight fixed patterns of colour, from flat to fine, on which models are likely to differ."""
+    draws = Draws.for_images(0, ["trial"])
+    sides = (1, 2, 3, 5, 8, 16, 32, 64)
+    return torch.cat([F.interpolate(draws.uniform(3, side, side), size) for side in sides])
 
 
 def to_images(pixels: NDArray[np.uint8]) -> Tensor:

@@ -39,6 +39,11 @@ class Ensemble(Network):
         classes = (named or known)[0] if len(known) == len(networks) else None
         super().__init__(_MeanLogits(networks), classes=classes)
 
+    def frozen(self, sample: Tensor) -> Network:
+        """Members are frozen one by one, since each may take grey images or give probabilities."""
+        members = [member.frozen(sample) for member in members_of(self)]
+        return Ensemble(members).eval().to(sample.device, sample.dtype)
+
 
 class _MeanLogits(nn.ModuleList):
     def forward(self, images: Tensor) -> Tensor:

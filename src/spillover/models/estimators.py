@@ -1,6 +1,7 @@
 """scikit-learn estimators as targets, live or from skops files."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,22 @@ from spillover.errors import InputError, describe, import_extra
 from spillover.models.black_box import BlackBox
 from spillover.specs import Positive, Side
 
-# Loading these runs nothing but Spillover's own code and scikit-learn's.
-_TRUSTED_PACKAGES = ("spillover.classical.", "sklearn.")
+# Fitted estimators hold these, and skops does not vouch for them. Making one touches only memory.
+_HARMLESS_MODULES = {
+    "spillover.classical.hog",
+    "sklearn._loss._loss",
+    "sklearn._loss.link",
+    "sklearn._loss.loss",
+    "sklearn.calibration",
+    "sklearn.ensemble._hist_gradient_boosting.binning",
+    "sklearn.ensemble._hist_gradient_boosting.predictor",
+    "sklearn.linear_model._sgd_fast",
+    "sklearn.metrics._dist_metrics",
+    "sklearn.neighbors._ball_tree",
+    "sklearn.neighbors._kd_tree",
+    "sklearn.neural_network._stochastic_optimizers",
+    "sklearn.tree._tree",
+}
 _LOWEST_SCORE = -1e9
 
 
@@ -78,7 +93,7 @@ def read_skops(path: Path, *, trusted: bool) -> Any:
     skops = import_extra("skops.io", "skops")
     try:
         unknown = skops.get_untrusted_types(file=path)
-        foreign = [name for name in unknown if not _is_estimator_class(name)]
+        foreign = [name for name in unknown if not _is_harmless(name)]
         if trusted or not foreign:
             return skops.load(path, trusted=unknown)
     except Exception as error:
@@ -92,8 +107,8 @@ def read_skops(path: Path, *, trusted: bool) -> Any:
     )
 
 
-def _is_estimator_class(name: str) -> bool:
-    """Classes of scikit-learn's and ours; their functions include ones that fetch or unpickle."""
-    package, _, own_name = name.rpartition(".")
-    plain = package.startswith(_TRUSTED_PACKAGES) and ".externals" not in package
-    return plain and own_name.lstrip("_")[:1].isupper()
+def _is_harmless(name: str) -> bool:
+    """A class that one of those modules defines; what they merely import could be anything."""
+    module, _, own_name = name.rpartition(".")
+    found = getattr(import_module(module), own_name, None) if module in _HARMLESS_MODULES else None
+    return isinstance(found, type) and found.__module__ == module

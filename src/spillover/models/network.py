@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spillover.data.classes import Classes
+from spillover.models.classifier import trial_images
 
 Size = tuple[int, int]
 Module = TypeVar("Module", bound=nn.Module)
@@ -59,9 +60,20 @@ class Network(nn.Module):
         else:
             output = self.backbone(inputs)
         scores = _scores_in(output).to(images.dtype)
+        if scores.shape[1] == 1:
+            # A binary classifier's probability or logit of class 1.
+            scores = torch.cat([1 - scores if self.gives_probabilities else 0 * scores, scores], 1)
         if self.gives_probabilities:
             return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
         return scores
+
+    def frozen(self, sample: Tensor) -> "Network":
+        network = copy_module(self).eval().requires_grad_(False).to(sample.device, sample.dtype)
+        if network.classes is None:
+            scores = _first_scores(network, sample[:1])
+            network.classes = Classes(scores.shape[1])
+            network.gives_probabilities = _are_probabilities(network, sample, scores)
+        return network
 
 
 def _scores_in(output: Any) -> Tensor:
@@ -72,9 +84,7 @@ def _scores_in(output: Any) -> Tensor:
     if isinstance(output, tuple | list):
         output = output[0]
     if isinstance(output, Tensor) and output.ndim >= 2 and output.shape[2:].numel() == 1:
-        scores = output.flatten(1)
-        # One output is a binary classifier's logit of class 1.
-        return F.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+        return output.flatten(1)
     found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
     raise TypeError(f"the model should return N×K class scores, and it returned {found}")
 
@@ -101,6 +111,7 @@ def _resampling(old: int, new: int, device: torch.device, dtype: torch.dtype) ->
     return matrix.to(dtype).to(device)
 
 
+@torch.no_grad()
 def copy_module(model: Module, shared: Mapping[int, Any] = {}) -> Module:
     """A deep copy, but for the objects in `shared`, which are keyed by their ids."""
     # `deepcopy` refuses tensors that carry a graph, such as an activation kept from the last call.
@@ -115,14 +126,16 @@ def copy_module(model: Module, shared: Mapping[int, Any] = {}) -> Module:
 
 def frozen_copy(model: nn.Module, sample: Tensor) -> Network:
     """An eval-mode copy on the sample's device, which shares nothing with the caller's model."""
-    copied = copy_module(model)
-    network = copied if isinstance(copied, Network) else Network(copied)
-    network.eval().requires_grad_(False).to(sample.device, sample.dtype)
-    if network.classes is None:
-        scores = _first_scores(network, sample[:1])
-        network.classes = Classes(scores.shape[1])
-        network.gives_probabilities = bool(scores.min() >= 0 and abs(scores.sum() - 1) < 1e-4)
-    return network
+    return (model if isinstance(model, Network) else Network(model)).frozen(sample)
+
+
+def _are_probabilities(network: Network, sample: Tensor, scores: Tensor) -> bool:
+    if scores.shape[1] != 2 or scores[0, 0] != 0:
+        return bool(scores.min() >= 0 and abs(scores.sum() - 1) < 1e-4)
+    # One output may be a logit that is in [0, 1] by chance. On wild inputs, it would not stay.
+    wild = (trial_images(size_of(sample))[:, : sample.shape[1]].to(sample) - 0.5) * 20
+    outputs = torch.cat([scores, *map(network, wild.split(1))])
+    return bool(outputs.min() >= 0 and outputs.max() <= 1)
 
 
 def _first_scores(network: Network, image: Tensor) -> Any:

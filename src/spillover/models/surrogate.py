@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from spillover.models.accelerate import FastNetwork, accelerate
 from spillover.models.chunks import Chunker
 from spillover.models.devices import Precision
-from spillover.models.ensemble import Ensemble, members_of
+from spillover.models.ensemble import members_of
 from spillover.models.folding import folding_changes
-from spillover.models.network import Network, Size, enlarged_size, frozen_copy, size_of
+from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
 from spillover.models.sites import Layout, Site, editing
 
 
@@ -26,7 +26,7 @@ class Surrogate:
     def __init__(
         self, model: nn.Module, sample: Tensor, precision: Precision, chunk: int | None = None
     ) -> None:
-        self.original = _frozen(model, sample)
+        self.original = frozen_copy(model, sample)
         self.device, self.dtype = sample.device, sample.dtype
         self.chunker = Chunker.for_network(self.original, sample, chunk)
         paths = {module: path for path, module in self.original.backbone.named_modules()}
@@ -99,11 +99,3 @@ class Surrogate:
         return torch.cat(
             [self.original(chunk).argmax(1) for chunk in images.split(self.chunker.size)]
         )
-
-
-def _frozen(model: nn.Module, sample: Tensor) -> Network:
-    """Members are frozen one by one, since each may take grey images or give probabilities."""
-    if not isinstance(model, Ensemble):
-        return frozen_copy(model, sample)
-    members = [frozen_copy(member, sample) for member in members_of(model)]
-    return Ensemble(members).eval().to(sample.device, sample.dtype)

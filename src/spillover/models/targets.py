@@ -1,7 +1,7 @@
 """Networks and plain functions as classifiers."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from spillover.data.classes import Classes, fold
 from spillover.models.accelerate import accelerate
 from spillover.models.black_box import BlackBox
 from spillover.models.chunks import Chunker
-from spillover.models.classifier import Classifier, to_images, to_pixels
+from spillover.models.classifier import Classifier, to_images, to_pixels, trial_images
 from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
 from spillover.models.network import resize as resized
 
@@ -80,13 +80,14 @@ class FunctionClassifier(Classifier):
         return np.concatenate(list(chunks))
 
     def _ask(self, function: Callable[[Any], Any], pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        answer = function(pixels)
-        values = np.asarray(answer.detach().cpu() if isinstance(answer, Tensor) else answer)
+        values = _as_array(function(pixels))
         if values.ndim not in (1, 2) or len(values) != len(pixels):
             raise ValueError(
                 f"it returned shape {values.shape} for {len(pixels)} images, and should return "
                 "a label or a row of scores for each"
             )
+        if values.shape[1:] == (1,) and values.dtype.kind == "f" and self._classes.count <= 2:
+            values = np.hstack([1 - values if self._gives_probability else 0 * values, values])
         if values.ndim == 2 and values.shape[1] > 1:
             return _finite(torch.tensor(values, dtype=torch.float64)).numpy()
         values = values.reshape(-1)
@@ -97,12 +98,22 @@ class FunctionClassifier(Classifier):
         known = (values >= 0) & (values < self._classes.count)
         return np.where(known, values, self._classes.count).astype(np.int64)
 
+    @cached_property
+    def _gives_probability(self) -> bool:
+        """Whether a single score is class 1's probability. A logit would stray from [0, 1]."""
+        values = _as_array(self._model.predict(to_pixels(trial_images(self._size))))
+        return bool(values.min() >= 0 and values.max() <= 1)
+
     def _indices_of(self, names: NDArray[Any]) -> NDArray[np.int64]:
         classes = self._classes
         indices = {str(index): index for index in range(classes.count)}
         for spellings in (classes.wordnet_ids, classes.names):
             indices |= {fold(name): index for index, name in enumerate(spellings or ())}
         return np.array([indices.get(fold(name), classes.count) for name in names.astype(str)])
+
+
+def _as_array(answer: Any) -> NDArray[Any]:
+    return np.asarray(answer.detach().cpu() if isinstance(answer, Tensor) else answer)
 
 
 def _finite(scores: Tensor) -> Tensor:

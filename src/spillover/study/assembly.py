@@ -1,4 +1,4 @@
-"""From the ledger to the run's tables, with the cells that earlier commands added."""
+"""From the ledger to the run's tables."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -27,50 +27,6 @@ def complete_sets(sets: Iterable[SetRecord], holdings: Holdings) -> list[SetReco
         cells = [cell for cell in record.cells if None not in holdings.predictions(cell, versions)]
         finished.append(record.model_copy(update={"cells": cells}))
     return finished
-
-
-def keep_earlier(manifest: Manifest, earlier: Manifest, holdings: Holdings) -> None:
-    """Add the earlier cells that this study does not name, unless their model or attack changed."""
-    models = {model.name: model.fingerprint for model in manifest.models}
-    outdated = {
-        m.name for m in earlier.models if models.get(m.name, m.fingerprint) != m.fingerprint
-    }
-    outdated |= manifest.failures.keys()
-    recipes = {(s.surrogate, s.attack): s.recipe_fingerprint for s in manifest.sets}
-    current = {_identity(record): record for record in manifest.sets}
-    kept = False
-    for old in earlier.sets:
-        recipe = recipes.get((old.surrogate, old.attack), old.recipe_fingerprint)
-        record = current.get(_identity(old)) or old.model_copy(update={"cells": []})
-        if old.surrogate in outdated or recipe != old.recipe_fingerprint:
-            continue
-        named = {(cell.defence, cell.target) for cell in record.cells}
-        versions = holdings.versions(record)
-        cells = [
-            cell
-            for cell in old.cells
-            if (cell.defence, cell.target) not in named
-            and cell.target not in outdated
-            and any(found is not None for found in holdings.predictions(cell, versions))
-        ]
-        record.cells += cells
-        kept |= bool(cells)
-        if _identity(old) not in current:
-            manifest.sets.append(record)
-    swept = outdated | {sweep.surrogate for sweep in manifest.sweeps}
-    manifest.sweeps += [sweep for sweep in earlier.sweeps if sweep.surrogate not in swept]
-    if kept:
-        scored = {cell.target for record in manifest.sets for cell in record.cells}
-        manifest.models += [m for m in earlier.models if m.name in scored - models.keys()]
-        manifest.commands = list(dict.fromkeys(earlier.commands + manifest.commands))
-        tables = {
-            (table.title, table.table): table for table in earlier.published + manifest.published
-        }
-        manifest.published = list(tables.values())
-
-
-def _identity(record: SetRecord) -> tuple[str, str, float, int]:
-    return record.surrogate, record.attack, record.eps, record.seed
 
 
 def write_tables(folder: RunFolder, manifest: Manifest, images: Images, holdings: Holdings) -> None:

@@ -7,34 +7,35 @@ from typing import Any
 
 import numpy as np
 
-from spillover.classical.hog import HOG
-from spillover.data.classes import match_classes
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import open_images
 from spillover.data.splitting import stratified_split
-from spillover.errors import InputError, ModelError, blaming_the_model
+from spillover.errors import InputError
 from spillover.models.classifier import to_images
-from spillover.models.estimators import Estimator
-from spillover.models.hubs import imagenet_classes
 from spillover.models.network import Size
+from spillover.study.access import Access
 from spillover.study.images import choose_size, select
 from spillover.study.inspection import Inspector, own_size
 from spillover.study.manifest import AuditRecord
 from spillover.study.settings import Probe, Study
-from spillover.study.sources import NamedPipeline, Source, as_network, load, parse_source
+from spillover.study.sources import NamedPipeline, load, parse_source
 
 BUDGETS = ("4/255", "8/255", "16/255")
 MITIGATIONS = ("jpeg", "median", "blur", "bit-depth", "randp:passes=3")
-SURROGATE, SURROGATE_SIZE = "resnet18.a1_in1k", (224, 224)
-TRANSFER_ATTACK = "dim:relative_step=0.25"
+SURROGATE, OTHER_SURROGATE, SURROGATE_SIZE = "resnet18.a1_in1k", "resnet34.a1_in1k", (224, 224)
+TRANSFER_ATTACK = "strong-10"
+WHITE_BOX_ATTACK = "apgd:steps=20"
+AWARE_ATTACK = "mi-fgsm+through:relative_step=0.25,draws=2"
 
-_HOG_SETTINGS = ("orientations", "cell", "block", "block_norm")
 _SMALLEST_SURROGATE_SIDE = 64
-_LARGEST_HOG_SIDE = 128
 _SIZES_CHECKED = 256
 _ALWAYS_UNTESTED = (
     "Changes that a budget on each pixel does not cover: patches, rotations, crops and printing.",
     "Attacks on the training data, and query attacks that need only labels.",
+)
+_MAY_HAVE_SEEN = (
+    "Images known to be new to the target. No training images were named, so it may have seen "
+    "those that were attacked, which can make it look more accurate than it is."
 )
 
 
@@ -57,11 +58,11 @@ class Effort:
         forward_passes = 400 + 2 * self.queries
         return max(round(1.1e9 / forward_passes / self._pixels), 32)
 
-    def surrogate(self, training_images: int) -> str:
+    def fine_tuning(self, training_images: int) -> str:
         enlarged = max(self.size) < _SMALLEST_SURROGATE_SIDE
         pixels = _SMALLEST_SURROGATE_SIDE**2 if enlarged else self._pixels
         epochs = min(7e7 / pixels / training_images, 10)
-        return f"{SURROGATE}:epochs={epochs:.2g}" + f",size={_SMALLEST_SURROGATE_SIDE}" * enlarged
+        return f":epochs={epochs:.2g}" + f",size={_SMALLEST_SURROGATE_SIDE}" * enlarged
 
 
 def audit_study(
@@ -86,117 +87,62 @@ def audit_study(
     model = None if isinstance(source, NamedPipeline) else load(source)
 
     images = open_images(data, split="test", label_base=study.label_base)
-    training = (
-        None if train is None else open_images(train, split="train", label_base=study.label_base)
-    )
-    untested = list(_ALWAYS_UNTESTED)
-    fine_tune = _needs_own_classes(training or images)
-    if training is None:
-        training = _own_training_split(data, images, study.label_base)
-    if training is None:
-        untested.append(
-            "Images known to be new to the target. No training images were named, so it may have "
-            "seen those that were attacked, which can make it look more accurate than it is."
-        )
-        if images.labelled and (fine_tune or model is None):
-            training, images = stratified_split(images)
-
+    training = _training_images(data if train is None else train, study, images, train is not None)
     first, _ = select(images, _SIZES_CHECKED, ())
     classes = (training or images).classes
     size = choose_size(study.size, first.own_sizes, own_size(model, classes) or SURROGATE_SIZE)
     sample = to_images(first.set.take([0]).resized(size).read()).contiguous()
-    access = _Access.to(name, source, model, Inspector(classes, sample, training is not None))
-
-    effort = Effort(size)
-    own = effort.surrogate(len(training)) if training and fine_tune else SURROGATE
-    chosen = Study(data=data, surrogates=surrogates or {SURROGATE: own}).named_surrogates
-    if chosen.get(name, spec) != spec:
-        chosen[f"{name} (surrogate)"] = chosen.pop(name)
-    twins = _hog_twins(source, model, size) if training and not access.gradients else []
-    probes = [Probe(model=twin, attack="pgd") for twin in twins]
-    if access.gradients:
-        probes.append(Probe(model=name, attack="apgd:steps=20"))
-    else:
-        untested.append("White-box attacks, since the target gives no gradients.")
-    if access.scores and study.norm == "linf":
-        probes.append(Probe(model=name, attack=f"square:queries={queries or effort.queries}"))
-    else:
-        untested.append("Query attacks, which need the target's scores and an L∞ budget.")
-    if len(study.all_defences) > 1:
-        informed = name if access.gradients else next(iter([*twins, *chosen]))
-        middle = sorted(study.budgets)[len(study.budgets) // 2]
-        attack = "mi-fgsm+through:relative_step=0.25,draws=2"
-        probes.append(Probe(model=informed, attack=attack, eps=[middle]))
-
-    if (limit := study.limit or effort.images) < len(images):
-        untested.append(
-            f"The other {len(images) - limit:,} images. --limit sets how many are used."
+    access = Access.to(name, source, model, Inspector(classes, sample, training is not None))
+    if not (training or images.labelled or access.imagenet):
+        raise InputError(
+            f"{images.source} has no labels, and {name} does not give ImageNet's classes. Put the "
+            "images in folders named after their classes, or name labelled ones with --train."
         )
-    return Study(
-        **{field: getattr(study, field) for field in study.model_fields_set}
-        | {
-            "data": images.resized(size),
-            "train": training,
-            "surrogates": chosen,
-            "controls": ["shuffled"],
-            "limit": limit,
-            "probes": probes,
-            "audit": AuditRecord(target=name, untested=untested, fail_above=fail_above),
-        }
-    )
+
+    untested = [*_ALWAYS_UNTESTED, *[_MAY_HAVE_SEEN] * (training is None)]
+    if training is None and images.labelled and not access.imagenet:
+        training, images = stratified_split(images)
+    effort = Effort(size)
+    own = OTHER_SURROGATE if name.partition(":")[0] == SURROGATE else SURROGATE
+    tuning = effort.fine_tuning(len(training)) if training and not access.imagenet else ""
+    chosen = Study(data=data, surrogates=surrogates or {own: own + tuning}).named_surrogates
+    probes = _probes(name, access, study, next(iter(chosen)), queries or effort.queries)
+    if not access.gradients:
+        untested.append("White-box attacks, since the target gives no gradients.")
+    if not access.scores or study.norm != "linf":
+        untested.append("Query attacks, which need the target's scores and an L∞ budget.")
+    if (left := len(images) - (limit := study.limit or effort.images)) > 0:
+        untested.append(f"The other {left:,} images. --limit sets how many are used.")
+    choices = {
+        "data": images.resized(size),
+        "train": training,
+        "surrogates": chosen,
+        "controls": ["shuffled"],
+        "limit": limit,
+        "probes": probes,
+        "audit": AuditRecord(target=name, untested=untested, fail_above=fail_above),
+    }
+    return Study(**{field: getattr(study, field) for field in study.model_fields_set} | choices)
 
 
-@dataclass(frozen=True)
-class _Access:
-    """What the target gives an attacker who has it."""
-
-    gradients: bool
-    scores: bool
-
-    @classmethod
-    def to(cls, name: str, source: Source, model: Any, inspector: Inspector) -> "_Access":
-        if isinstance(source, NamedPipeline):
-            return cls(source.pipeline.has_gradients, source.pipeline.has_gradients)
-        try:
-            with blaming_the_model():
-                return cls(as_network(model) is not None, inspector.gives_scores(model))
-        except ModelError as error:
-            height, width = inspector.sample.shape[2:]
-            raise InputError(
-                f"{name} fails on a {height}×{width} image ({error}). Give the size that it was "
-                "made for with --size."
-            ) from error
+def _probes(target: str, access: Access, study: Study, surrogate: str, queries: int) -> list[Probe]:
+    """The attackers who know more than the classes."""
+    probes = [Probe(model=twin, attack=WHITE_BOX_ATTACK) for twin in access.twins]
+    if access.gradients:
+        probes.append(Probe(model=target, attack=WHITE_BOX_ATTACK))
+    if access.scores and study.norm == "linf":
+        probes.append(Probe(model=target, attack=f"square:queries={queries}"))
+    if len(study.all_defences) > 1:
+        informed = target if access.gradients else [*access.twins, surrogate][0]
+        middle = sorted(study.budgets)[len(study.budgets) // 2]
+        probes.append(Probe(model=informed, attack=AWARE_ATTACK, eps=[middle]))
+    return probes
 
 
-def _needs_own_classes(images: ImageSet) -> bool:
-    if not images.labelled:
-        return False
-    imagenet = imagenet_classes()
-    many_numbers = not images.classes.names and images.classes.count > imagenet.count * 0.9
-    return (
-        match_classes(images.classes, imagenet, can_train=not many_numbers, model_name="") is None
-    )
-
-
-def _own_training_split(data: Any, test: ImageSet, label_base: int | None) -> ImageSet | None:
-    if not test.labelled or not isinstance(data, str | os.PathLike):
+def _training_images(given: Any, study: Study, test: ImageSet, named: bool) -> ImageSet | None:
+    """Those that were named, or else the data's own training split, if it has one."""
+    if not named and not (test.labelled and isinstance(given, str | os.PathLike)):
         return None
-    training = open_images(data, split="train", label_base=label_base)
+    training = open_images(given, split="train", label_base=study.label_base)
     same = training.ids == test.ids and np.array_equal(training.head(1).read(), test.head(1).read())
-    return None if same else training
-
-
-def _hog_twins(source: Source, model: Any, size: Size) -> list[str]:
-    """Pipelines to fit in the target's likeness, with its HOG settings where they can be read."""
-    known = source.pipeline if isinstance(source, NamedPipeline) else None
-    steps = model.model.get_params().values() if isinstance(model, Estimator) else ()
-    hog = known or next((step for step in steps if isinstance(step, HOG)), None)
-    if hog:
-        settings = ",".join(f"{setting}={getattr(hog, setting)}" for setting in _HOG_SETTINGS)
-        return [f"{name}:{settings}" for name in ("hog-rbf-svm", "hog-linear-svm")]
-    could_be_hog = isinstance(model, Estimator) or callable(model)
-    return (
-        ["hog-rbf-svm"]
-        if could_be_hog and 24 <= min(size) <= max(size) <= _LARGEST_HOG_SIDE
-        else []
-    )
+    return None if same and not named else training

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 
 from spillover.errors import InputError
 
@@ -10,6 +11,7 @@ from spillover.errors import InputError
 _MARGIN = 0.05
 _CONVINCING = 0.4
 _FEWEST_FOR_A_PATTERN = 10
+_FEWEST_IN_A_CLASS = 4
 
 
 def check_above_chance(
@@ -18,12 +20,33 @@ def check_above_chance(
     accuracy = float(np.mean(labels == predictions))
     one_answer = len(set(predictions)) == 1 and len(labels) >= _FEWEST_FOR_A_PATTERN
     if accuracy > (1 + _MARGIN * (classes - 1)) / classes and not (one_answer and accuracy < 0.9):
+        if swapped := _systematic_swap(labels, predictions):
+            raise InputError(
+                f"{name} gets {accuracy:.1%} of {len(labels)} clean images right, but it nearly "
+                f"always takes class number {swapped[0]} for one other class, so it seems to "
+                "number the classes differently. Check the class order, and that each of its "
+                "classes has a folder, even an empty one. To go on, add --allow-chance."
+            )
         return
     raise InputError(
         f"{name} gets {accuracy:.1%} of {len(labels)} clean images right, which is no better than "
         f"guessing among {classes} classes, so success rates would mean nothing. "
         f"{_likely_cause(labels, predictions)} To go on all the same, add --allow-chance."
     )
+
+
+def _systematic_swap(labels: NDArray[np.int64], predictions: NDArray[np.int64]) -> list[int]:
+    """The classes that another one-to-one numbering would turn from all wrong to mostly right."""
+    counts = pd.crosstab(labels, predictions)
+    counts = counts[counts.sum(axis=1) >= _FEWEST_IN_A_CLASS]
+    rows, columns = linear_sum_assignment(counts, maximize=True)
+    moved = counts.index[rows] != counts.columns[columns]
+    classes = counts.index[rows[moved]]
+    theirs = np.isin(labels, classes)
+    gained = counts.to_numpy()[rows[moved], columns[moved]].sum()
+    right = np.sum(theirs & (labels == predictions))
+    systematic = gained >= max(0.7 * theirs.sum(), 0.1 * len(labels)) and right <= 0.1 * gained
+    return list(classes) if systematic else []
 
 
 def _likely_cause(labels: NDArray[np.int64], predictions: NDArray[np.int64]) -> str:

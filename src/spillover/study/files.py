@@ -98,6 +98,10 @@ def _read(source: str) -> dict[str, Any]:
     spelled = {key.lower().replace("-", "_"): value for key, value in fields.items()}
     if len(spelled) < len(fields):
         raise InputError(f"{file} gives one setting twice, in two spellings. Keep one.")
+    if "trust_pickle" in spelled:
+        raise InputError(
+            f"{file} cannot trust pickles for you. Remove that, and add --trust-pickle."
+        )
     return spelled if file.parent == PRESETS else _anchored(spelled, file.parent)
 
 
@@ -129,6 +133,11 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     ):
         if field in fields:
             fields[field] = _each(fields[field], change)
+    probes = fields.get("probes")
+    for probe in probes if isinstance(probes, list) else ():
+        for key, change in (("model", locate_model), ("attack", locate_plugins)):
+            if isinstance(probe, dict) and key in probe:
+                probe[key] = _each(probe[key], change)
     return fields
 
 

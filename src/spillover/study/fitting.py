@@ -45,7 +45,10 @@ class FitUnit:
     train: Images
     device: str | None
     precision: Precision
-    weight: float = 1
+
+    @property
+    def weight(self) -> float:
+        return 0.1 if isinstance(self.model.source, NamedPipeline) else 1
 
     @cached_property
     def folder(self) -> ModelFolder:

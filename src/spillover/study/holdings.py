@@ -22,6 +22,9 @@ class Holdings:
     def made(self, record: SetRecord) -> list[Any]:
         return self.rows(record.key)
 
+    def forget(self, record: SetRecord, positions: Sequence[int]) -> None:
+        self._ledger.add(record.key, dict.fromkeys(self.keys[position] for position in positions))
+
     def versions(self, record: SetRecord) -> list[str | None]:
         """The hash of each saved image; clean ones need none beyond their key."""
         if record.kind == "clean":

@@ -11,7 +11,8 @@ from spillover.attacks.recipe import Recipe
 from spillover.data.classes import Classes, match_classes
 from spillover.errors import InputError, blaming_the_model
 from spillover.fingerprint import files_read, fingerprint
-from spillover.models.classifier import to_pixels
+from spillover.models.black_box import BlackBox
+from spillover.models.classifier import to_pixels, trial_images
 from spillover.models.ensemble import members_of
 from spillover.models.files import ModelFile
 from spillover.models.hubs import imagenet_classes
@@ -47,19 +48,14 @@ class Inspector:
         self, name: str, source: Source, attacks: Sequence[Recipe] = ()
     ) -> StudyModel | Untrained:
         """The model must offer what its `attacks` need: gradients, sites or scores."""
-        if isinstance(source, NamedPipeline) or (
-            isinstance(source, NamedNetwork)
-            and (
-                source.name in SMALL_CNNS
-                or source.settings.ask_for_training
-                or (self.can_train and not source.pretrained)
-            )
-        ):
+        from_scratch = isinstance(source, NamedNetwork) and self.can_train and not source.pretrained
+        if isinstance(source, NamedPipeline | NamedNetwork) and (from_scratch or must_fit(source)):
             return self.untrained(name, source, attacks)
 
+        assert not isinstance(source, NamedPipeline)
         model = load(source)
-        identity = _identify(model, source)
         with blaming_the_model(), files_read() as files:
+            identity = self._identify(model, source)
             classes, background = self._without_background(self._classes_of(model))
         trainable = self.can_train and isinstance(source, NamedNetwork)
         outputs = match_classes(self.classes, classes, can_train=trainable, model_name=name)
@@ -93,12 +89,31 @@ class Inspector:
     def _size(self) -> Size:
         return size_of(self.sample)
 
-    def gives_scores(self, model: Any) -> bool:
-        return as_network(model) is not None or self._answer(model, scores=True).ndim == 2
+    def _identify(self, model: Any, source: Loadable) -> str:
+        if isinstance(source, ModelFile):
+            return source.digest
+        if isinstance(source, Joined):
+            return fingerprint([self._identify(load(member), member) for member in source.members])
+        if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
+            # Library code is not walked: its objects hold caches and paths.
+            preparation = model.input_size, model.mean, model.std
+            return fingerprint(weights_digest(model), str(model), preparation)
+        if isinstance(model, nn.Module | BlackBox):
+            return fingerprint(model)
+        # A function may get its weights where no hash can follow, so its answers count too. Scores
+        # reveal any change, and can stand for the parts that cannot be read; labels cannot.
+        whole, readable = fingerprint(model), fingerprint(model, skip_unreadable=True)
+        answers = self._answer(model, trial_images(self._size), scores=True)
+        return fingerprint(readable if answers.ndim == 2 else whole, answers)
 
-    def _answer(self, model: Any, *, scores: bool = False) -> NDArray[Any]:
+    def gives_scores(self, model: Any) -> bool:
+        return (
+            as_network(model) is not None or self._answer(model, self.sample, scores=True).ndim == 2
+        )
+
+    def _answer(self, model: Any, images: Tensor, *, scores: bool = False) -> NDArray[Any]:
         classifier = FunctionClassifier(as_black_box(model, self.classes), self.classes, self._size)
-        return classifier.answers(to_pixels(self.sample), scores=scores)
+        return classifier.answers(to_pixels(images), scores=scores)
 
     def _classes_of(self, model: Any) -> Classes:
         """The model's own classes, found by trying it on one image."""
@@ -107,7 +122,7 @@ class Inspector:
             classes = known or frozen_copy(model, self.sample).classes
             assert classes is not None
             return classes
-        answers = self._answer(model)
+        answers = self._answer(model, self.sample)
         own = as_black_box(model, self.classes).classes
         return own or (self.classes if answers.ndim == 1 else Classes(answers.shape[1]))
 
@@ -151,6 +166,12 @@ class Inspector:
                 recipe.tap_sites(surrogate)
 
 
+def must_fit(source: Source) -> bool:
+    if isinstance(source, NamedNetwork):
+        return source.name in SMALL_CNNS or source.settings.ask_for_training
+    return isinstance(source, NamedPipeline)
+
+
 def own_size(model: Any, classes: Classes) -> Size | None:
     """The size that a loaded model resizes its input to, if it has one."""
     if isinstance(model, nn.Module):
@@ -163,19 +184,6 @@ def _not_a_surrogate(name: str) -> InputError:
         f"{name} gives no gradients, so it cannot be a surrogate. Make it a --target, and craft "
         "on a network."
     )
-
-
-def _identify(model: Any, source: Loadable) -> str:
-    if isinstance(source, ModelFile):
-        return source.digest
-    if isinstance(source, Joined):
-        return fingerprint([_identify(load(member), member) for member in source.members])
-    if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
-        # Library code is not walked: its objects hold caches and paths.
-        return fingerprint(
-            weights_digest(model), model.input_size, str(model), model.mean, model.std
-        )
-    return fingerprint(model)
 
 
 def _with_card(record: ModelRecord, card: ModelCard) -> ModelRecord:

@@ -140,6 +140,9 @@ class Manifest(BaseModel):
     """Images left out because a model was fitted on them."""
     models: list[ModelRecord] = []
     sets: list[SetRecord] = []
+    shelved_models: list[ModelRecord] = []
+    shelved_sets: list[SetRecord] = []
+    """Earlier cells of models that failed. They return once the model is seen to be unchanged."""
     sweeps: list[SweepRecord] = []
     pool: list[str] = []
     """The ids of the partner images that mixing attacks draw from."""

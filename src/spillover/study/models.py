@@ -47,10 +47,12 @@ class StudyModel:
         return model
 
     def in_data_classes(self, predictions: NDArray[np.int64], numbered: bool) -> NDArray[np.int64]:
-        """Predictions as the data's class indices. Numbered data shares the model's numbering."""
+        """Predictions as the data's class indices. Numbered data may lack the last classes."""
         # One place more, for a function's answer that is none of its classes.
         table = np.full(self.background + self.classes.count + 1, OTHER_CLASS)
-        known = self.background + np.arange(self.classes.count) if numbered else self.outputs
+        own = self.background + np.arange(self.classes.count)
+        in_order = np.array_equal(self.outputs, own[: len(self.outputs)])
+        known = own if numbered and in_order else self.outputs
         table[known] = np.arange(len(known))
         return np.where(predictions < 0, predictions, table[predictions])
 

@@ -15,6 +15,7 @@ from spillover.study.images import Images
 from spillover.study.manifest import Manifest
 
 _LOCK = ".lock"
+_MOST_REMOVED = 0.1
 _ELSEWHERE = "Choose another --out"
 
 
@@ -91,23 +92,34 @@ class Earlier:
                 f"{path} holds results for {len(self.images)} images, and this run has "
                 f"{len(images)}. {_ELSEWHERE}, or raise --limit."
             )
-        if 2 * shared < len(self.images):
+        missing = (~self.images.id.isin(images.set.ids)).sum()
+        if 2 * shared < len(self.images) or missing > max(len(self.images) * _MOST_REMOVED, 1):
             raise InputError(
                 f"{path} holds a study of other data ({before.data.source}). {_ELSEWHERE}."
             )
-        for setting in ("size", "norm", "targeted", "protocol"):
-            if (old := getattr(before, setting)) != (new := getattr(manifest, setting)):
+        if (before.audit and before.audit.target) != (manifest.audit and manifest.audit.target):
+            held = f"an audit of {before.audit.target}" if before.audit else "a study, not an audit"
+            raise InputError(f"{path} holds {held}. {_ELSEWHERE}.")
+        was, now = (
+            vars(each) | {"passes": each.study.get("passes")} for each in (before, manifest)
+        )
+        for setting in ("size", "norm", "targeted", "protocol", "passes"):
+            if (old := was[setting]) != (new := now[setting]):
                 raise InputError(
                     f"{path} holds a study with {setting} {old}, and this one has {new}. "
                     f"{_ELSEWHERE}, or give the same --{setting}."
                 )
 
-    def has_same_labels(self, images: Images) -> bool:
-        shared, names = self._shared(images), images.set.classes.names
-        return (not names or list(names) == self.manifest.classes) and all(
-            shared[f"{column}_x"].equals(shared[f"{column}_y"])
-            for column in ("label", "target_label")
-        )
+    def has_same_classes(self, images: Images) -> bool:
+        names = images.set.classes.names
+        return not names or list(names) == self.manifest.classes
+
+    def relabelled(self, images: Images) -> list[int]:
+        """The positions of the images whose labels have changed."""
+        both = self._shared(images)
+        differ = (both.label_x != both.label_y) | (both.target_label_x != both.target_label_y)
+        ids = set(both.id[differ])
+        return [position for position, image_id in enumerate(images.set.ids) if image_id in ids]
 
     def _shared(self, images: Images) -> pd.DataFrame:
         return self.images.merge(_image_list(images), on=["id", "digest"])

@@ -19,6 +19,7 @@ from spillover.study.bench import Bench, release_models
 from spillover.study.chance import check_above_chance
 from spillover.study.crafts import Craft
 from spillover.study.executors import Executor, in_process, on_dask
+from spillover.study.extending import forget_relabelled, keep_earlier
 from spillover.study.fitting import FitUnit
 from spillover.study.folder import RunFolder
 from spillover.study.holdings import Holdings
@@ -173,7 +174,13 @@ class _Run:
         (cell,) = (c for c in clean.cells if (c.defence, c.target) == (NO_DEFENCE, model.name))
         predictions = np.array(self.holdings.predictions(cell, self.holdings.versions(clean)))
         labels = self.setup.images.set.labels
-        check_above_chance(model.name, labels, predictions, model.classes.count)
+        try:
+            check_above_chance(model.name, labels, predictions, model.classes.count)
+        except InputError:
+            audit = self.manifest.audit
+            if not audit or model.name == audit.target:
+                raise
+            audit.untested.append(f"A sound transfer from {model.name}, which missed your classes.")
 
     def _calibrated(self, craft: Craft, model: StudyModel) -> Craft:
         recipe = craft.recipe
@@ -200,8 +207,13 @@ class _Run:
 
     def save(self) -> None:
         folder, manifest, images = self.bench.folder, self.manifest, self.setup.images
-        if self.earlier and self.earlier.has_same_labels(images):
-            assembly.keep_earlier(manifest, self.earlier.manifest, self.holdings)
+        if earlier := self.earlier:
+            forget_relabelled(earlier.manifest, manifest, earlier.relabelled(images), self.holdings)
+            if not earlier.has_same_classes(images):
+                manifest.notes.append("The classes have changed, so earlier results are left out.")
+            elif not manifest.audit:
+                # An audit's verdict is on the budgets and attacks that it was asked for.
+                keep_earlier(manifest, earlier.manifest, self.holdings)
         assembly.write_tables(folder, manifest, images, self.holdings)
         manifest.sweeps = [s for s in manifest.sweeps if None not in self.holdings.rows(s.key)]
         if manifest.sweeps:

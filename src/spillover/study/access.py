@@ -1,0 +1,79 @@
+"""What an audited target gives an attacker who has it."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+from torch import Tensor, nn
+
+from spillover.classical.hog import HOG
+from spillover.data.classes import Classes
+from spillover.errors import InputError, ModelError, blaming_the_model
+from spillover.models.devices import own_modes
+from spillover.models.estimators import Estimator
+from spillover.models.hubs import imagenet_classes
+from spillover.models.network import Size, frozen_copy, size_of
+from spillover.randomness import private_global_state
+from spillover.study.inspection import Inspector, must_fit
+from spillover.study.models import StudyModel
+from spillover.study.sources import NamedPipeline, Source, as_network
+
+_HOG_SETTINGS = ("orientations", "cell", "block", "block_norm")
+_HOG_SIDES = range(24, 129)
+
+
+@dataclass(frozen=True)
+class Access:
+    gradients: bool
+    scores: bool
+    imagenet: bool
+    """Whether it tells ImageNet's classes apart, so that pretrained surrogates will do."""
+    twins: list[str]
+    """HOG pipelines to fit in its likeness."""
+
+    @classmethod
+    def to(cls, name: str, source: Source, model: Any, inspector: Inspector) -> Self:
+        size = size_of(inspector.sample)
+        if isinstance(source, NamedPipeline):
+            smooth = source.pipeline.has_gradients
+            return cls(smooth, smooth, False, [] if smooth else _twins_of(source.pipeline))
+        if must_fit(source):
+            return cls(gradients=True, scores=True, imagenet=False, twins=[])
+        try:
+            with blaming_the_model(), own_modes(inspector.sample.device), private_global_state():
+                found, network = inspector.inspect(name, source), as_network(model)
+                gradients = network is not None and _has_gradient(network, inspector.sample)
+                scores = inspector.gives_scores(model)
+        except ModelError as error:
+            raise InputError(
+                f"{name} fails on a {size[0]}×{size[1]} image ({error}). If it was made for "
+                "another size, give that with --size."
+            ) from error
+        imagenet = isinstance(found, StudyModel) and _are_imagenets(found.classes)
+        guess = network is None and not imagenet
+        return cls(gradients, scores, imagenet, _twins(model, size) if guess else [])
+
+
+def _has_gradient(network: nn.Module, sample: Tensor) -> bool:
+    return bool(frozen_copy(network, sample)(sample.clone().requires_grad_()).requires_grad)
+
+
+def _are_imagenets(classes: Classes) -> bool:
+    """A model that gives only labels has the data's classes, which may lack the last few."""
+    count = imagenet_classes().count
+    return bool(classes.wordnet_ids) or 0.9 * count < classes.count <= count
+
+
+def _twins(model: Any, size: Size) -> list[str]:
+    """With the target's HOG settings where they can be read, else with the defaults."""
+    estimator = model.model if isinstance(model, Estimator) else None
+    steps = estimator.get_params().values() if isinstance(estimator, BaseEstimator) else ()
+    if hog := next((step for step in steps if isinstance(step, HOG)), None):
+        return _twins_of(hog)
+    could_be_hog = isinstance(model, Estimator) or callable(model)
+    return ["hog-rbf-svm"] if could_be_hog and all(side in _HOG_SIDES for side in size) else []
+
+
+def _twins_of(hog: Any) -> list[str]:
+    settings = ",".join(f"{setting}={getattr(hog, setting)}" for setting in _HOG_SETTINGS)
+    return [f"{name}:{settings}" for name in ("hog-rbf-svm", "hog-linear-svm")]
