@@ -56,7 +56,7 @@ class Effort:
     @property
     def images(self) -> int:
         forward_passes = 400 + 2 * self.queries
-        return max(round(1.1e9 / forward_passes / self._pixels), 32)
+        return max(round(1.5e9 / forward_passes / self._pixels), 32)
 
     def fine_tuning(self, training_images: int) -> str:
         enlarged = max(self.size) < _SMALLEST_SURROGATE_SIDE
