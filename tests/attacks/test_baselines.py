@@ -204,6 +204,7 @@ def test_a_confident_prediction_keeps_its_gradient(lead):
     def confident(lead):
         return lambda model, x: model(x) + lead * F.one_hot(torch.tensor(0), 5)
 
-    found = first_gradient(Wrapped(cnn().float(), confident(lead)), IMAGES, [0] * 3, "fgsm")
+    model = Wrapped(cnn().float(), confident(lead))
+    found = first_gradient(model, IMAGES, [0] * 3, "fgsm", precision="float32")
     expected = gradient(Wrapped(MODEL, confident(15)), IMAGES, LABELS * 0)
     assert_same(found.double() / length(found.double()), expected / length(expected), 1e-3)
