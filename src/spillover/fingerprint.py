@@ -5,6 +5,7 @@ and by the values that they refer to, so an unrelated edit to the same file chan
 """
 
 import copyreg
+import io
 import logging
 import os
 import site
@@ -17,12 +18,13 @@ from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 import torch
 import xxhash
 
-_LIBRARY_FOLDERS = tuple(
+LIBRARY_FOLDERS = tuple(
     folder + os.sep
     for folder in (
         *site.getsitepackages(),
@@ -35,6 +37,7 @@ _LIBRARY_FOLDERS = tuple(
     )
 )
 _NUMBA_CACHES = (".nbi", ".nbc")
+_VOLATILE_ENTRIES = (".debug_pkl", "serialization_id")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 
 
@@ -80,8 +83,10 @@ class _Walk:
             case np.ndarray() if not value.dtype.hasobject:
                 self.hasher.update(np.ascontiguousarray(value).tobytes())
                 return str(value.dtype), value.shape
+            case torch.jit.ScriptModule():
+                return _scripted(value)
             case torch.nn.Module():
-                return type(value), [item for item in vars(value).items() if _matters(*item)]
+                return type(value), list(_attributes(value))
             case Mapping() if type(value).__module__ in ("builtins", "collections"):
                 return list(value.items())
             case set() | frozenset():
@@ -105,15 +110,30 @@ class _Walk:
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
 
 
-def _matters(attribute: str, value: Any) -> bool:
-    """Copies always run in eval mode, and empty tables of hooks are most of a module."""
-    return attribute != "training" and not (isinstance(value, dict | set) and not value)
+def _scripted(module: torch.jit.ScriptModule) -> Any:
+    """Its saved form, less the entries that differ between two saves or loads of one module."""
+    saved = io.BytesIO()
+    torch.jit.save(module, saved)
+    with ZipFile(saved) as archive:
+        names = [name for name in archive.namelist() if not name.endswith(_VOLATILE_ENTRIES)]
+        return [xxhash.xxh3_128_hexdigest(archive.read(name)) for name in sorted(names)]
+
+
+def _attributes(module: torch.nn.Module) -> Iterator[tuple[str, Any]]:
+    for name, value in vars(module).items():
+        # Copies always run in eval mode, and empty tables of hooks are most of a module.
+        if name != "training" and not (isinstance(value, dict | set) and not value):
+            # Hooks are keyed by a count that runs through the whole process.
+            yield (
+                name,
+                list(value.values()) if "_hooks" in name and isinstance(value, dict) else value,
+            )
 
 
 def _definition(value: FunctionType | type | ModuleType) -> Any:
     if isinstance(value, FunctionType):
         closure = [cell.cell_contents for cell in value.__closure__ or ()]
-        if value.__code__.co_filename.startswith((*_LIBRARY_FOLDERS, "<frozen")):
+        if value.__code__.co_filename.startswith((*LIBRARY_FOLDERS, "<frozen")):
             # A library's decorator may wrap the user's function.
             return value.__module__, value.__qualname__, getattr(value, "__wrapped__", None)
         names = sorted(_names_used(value.__code__) & value.__globals__.keys())
@@ -139,7 +159,7 @@ def _is_library(module_name: str) -> bool:
     package = module_name.partition(".")[0]
     if package in sys.stdlib_module_names:
         return True
-    return str(getattr(sys.modules.get(package), "__file__", "")).startswith(_LIBRARY_FOLDERS)
+    return str(getattr(sys.modules.get(package), "__file__", "")).startswith(LIBRARY_FOLDERS)
 
 
 _watchers: list[set[str]] = []
@@ -167,7 +187,7 @@ def files_read() -> Iterator[list[str]]:
     finally:
         opened = _watchers.pop()
     for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
-        ours = str(path).startswith(_LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
+        ours = str(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
         if path.is_file() and not ours:
             digests.append(xxhash.xxh3_128_hexdigest(path.read_bytes()))
 

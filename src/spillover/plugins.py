@@ -2,8 +2,6 @@
 
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -12,6 +10,7 @@ from typing import Any, Self
 import cloudpickle
 
 from spillover.errors import InputError, describe, unknown
+from spillover.neighbours import own_neighbours
 from spillover.randomness import private_global_state
 
 _SPEC = re.compile(r"(?P<path>.+\.py)(:(?P<name>\w+))?")
@@ -42,9 +41,9 @@ class Plugin:
         """Run the file and return the object. A kept module is never freed."""
         module = ModuleType(f"spillover_plugin_{self.path.stem}")
         module.__file__ = str(self.path)
-        sys.modules[module.__name__] = module
         try:
-            with private_global_state(), _own_neighbours(self.path.parent):
+            with private_global_state(), own_neighbours(self.path.parent):
+                sys.modules[module.__name__] = module
                 exec(compile(self.source, self.path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
             raise InputError(f"{self.path} failed to load ({describe(error)}). Fix it.") from error
@@ -52,34 +51,8 @@ class Plugin:
             if keep_module:
                 cloudpickle.register_pickle_by_value(module)
             else:
-                del sys.modules[module.__name__]
+                sys.modules.pop(module.__name__, None)
         if not hasattr(module, self.name):
             names = [name for name in vars(module) if not name.startswith("_")]
             raise unknown("name", self.name, names, f"It is not defined in {self.path}.")
         return getattr(module, self.name)
-
-
-@contextmanager
-def _own_neighbours(folder: Path) -> Iterator[None]:
-    """Let a file import those beside it, and keep them from another file's of the same names."""
-    before = set(sys.modules)
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        new = {name: sys.modules[name] for name in sys.modules.keys() - before}
-        local = {name for name, module in new.items() if _is_directly_in(folder, module)}
-        for name in (name for name in new if name.partition(".")[0] in local):
-            del sys.modules[name]
-        sys.path.remove(str(folder))
-        # Last on the path from now on, for imports that wait until the model is called.
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
-
-
-def _is_directly_in(folder: Path, module: ModuleType) -> bool:
-    spec = getattr(module, "__dict__", {}).get("__spec__")
-    if spec is None or "." in spec.name:
-        return False
-    places = spec.submodule_search_locations or [spec.origin or ""]
-    return any(Path(place).parent == folder for place in places)

@@ -43,7 +43,10 @@ def split_settings(spec: str) -> tuple[str, dict[str, str]]:
     for pair in tail.split(","):
         key, _, value = (text.strip() for text in pair.partition("="))
         if not key or not value:
-            raise InputError(f"In {spec!r}, write each setting as key=value, with commas between.")
+            raise InputError(
+                f"In {spec!r}, write each setting as key=value, with commas between them. Join "
+                "one setting's numbers with /, as in mean=0.5/0.5/0.5."
+            )
         if key.lower() in settings:
             raise InputError(f"In {spec!r}, the setting {key!r} is given twice. Keep one.")
         settings[key.lower()] = value

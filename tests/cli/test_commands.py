@@ -128,6 +128,7 @@ def test_a_study_files_paths_are_its_own_and_options_override_it(photos, tmp_pat
         f"{tmp_path / 'mine.onnx'}:bgr=true",
         "vgg16:epochs=2",
     ]
+    assert list(study.models) == ["models.py:net", "mine", "vgg16"]
     chosen = load_study(tmp_path / "study.toml", surrogates=["tuned", "vgg16"])
     assert chosen.named_surrogates == {"tuned": "resnet18:epochs=2", "vgg16": "vgg16"}
 

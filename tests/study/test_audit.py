@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from sklearn.pipeline import make_pipeline
@@ -101,6 +102,15 @@ def test_a_target_with_imagenets_classes_is_neither_split_nor_trained():
     study = audit_study("resnet18.a1_in1k:pretrained=false", (pixels, [207, 281, 817] * 2))
     assert (study.train, len(study.data)) == (None, 6)
     assert study.named_surrogates == {"resnet34.a1_in1k": "resnet34.a1_in1k"}
+
+
+def test_a_hog_pipeline_of_wordnet_classes_still_meets_its_twins():
+    pixels, labels = tiny.make_images(12)
+    ids = np.array(["n01440764", "n02102040", "n02979186"])[labels]
+    pipeline = make_pipeline(sp.HOG(cell=4), SVC()).fit(pixels, ids)
+    assert any(
+        model.startswith("hog-") for model, _ in probes(audit_study(pipeline, (pixels, ids)))
+    )
 
 
 def test_unlabelled_photos_of_other_classes_ask_for_labels():

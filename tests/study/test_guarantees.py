@@ -205,6 +205,12 @@ def test_another_class_order_stops_a_study_though_some_classes_line_up(run, phot
         check_above_chance("mine", labels, np.array([0, 1, 2, 4, 3, 5, 6, 7, 8, 9])[labels], 10)
 
 
+def test_a_model_that_merges_two_classes_is_not_stopped():
+    labels = np.arange(60) % 3
+    for merged in (np.maximum(labels, 1), np.minimum(labels, 1)):
+        assert check_above_chance("mine", labels, merged, 3) is None
+
+
 @given(st.integers(0, 999), st.integers(3, 20), st.integers(8, 40))
 def test_a_weak_model_is_not_taken_for_one_of_another_order(seed, classes, each):
     rng, labels = np.random.default_rng(seed), np.repeat(np.arange(classes), each)

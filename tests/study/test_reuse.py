@@ -1,8 +1,10 @@
 """A second command does only what is missing, and never serves a stale result."""
 
 import errno
+import io
 import shutil
 import threading
+from contextlib import redirect_stdout
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +19,7 @@ import spillover as sp
 import tiny
 from driving import PLUGIN, cell, predictions, saved_images, write_times
 from spillover.api import RunFailed
+from spillover.fingerprint import fingerprint
 from spillover.storage import cache_folder
 
 
@@ -233,13 +236,51 @@ def test_weights_that_no_hash_can_reach_are_noticed_by_their_answers(run, tmp_pa
     assert (first[0], accuracy(-1)[0]) == (1, 0)
 
 
-def test_plugins_keep_their_own_neighbours(run, tmp_path):
+@pytest.mark.parametrize(
+    "model",
+    [
+        "import neighbour\ndef answer(x): return neighbour.SIGN * tiny.scores(x)",
+        "def answer(x):\n import neighbour\n return neighbour.SIGN * tiny.scores(x)",
+    ],
+    ids=["at load", "when called"],
+)
+def test_plugins_keep_their_own_neighbours_and_see_edits_to_them(run, tmp_path, model):
     for name, sign in (("old", 1), ("new", -1)):
         (tmp_path / name).mkdir()
-        (tmp_path / name / "neighbour.py").write_text(f"SIGN = {sign}")
-        (tmp_path / name / "model.py").write_text(
-            "import tiny, neighbour\ndef answer(x): return neighbour.SIGN * tiny.scores(x)"
-        )
+        (tmp_path / name / "neighbour.py").write_text(f"SIGN = {sign}\nprint('ran', SIGN)")
+        (tmp_path / name / "model.py").write_text(f"import tiny\n{model}")
     targets = {name: f"{tmp_path / name / 'model.py'}:answer" for name in ("old", "new")}
-    results = run(targets=targets, allow_chance=True)
-    assert [cell(results, attack="clean", target=t).clean_accuracy for t in targets] == [1, 0]
+
+    def accuracies():
+        with redirect_stdout(io.StringIO()) as printed:
+            results = run(targets=targets, allow_chance=True)
+        found = [cell(results, attack="clean", target=name).clean_accuracy for name in targets]
+        return found, printed.getvalue()
+
+    assert accuracies() == ([1, 0], "ran 1\nran -1\n")
+    (tmp_path / "new" / "neighbour.py").write_text("SIGN = 2")
+    assert accuracies() == ([1, 1], "")
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_scripted_and_hooked_modules_hash_by_what_they_compute(tmp_path):
+    def loaded(seed):
+        torch.jit.trace(tiny.Matcher(seed), torch.rand(1, 3, 16, 16)).save(tmp_path / "model")
+        return [torch.jit.load(tmp_path / "model") for _ in range(2)]
+
+    def hooked(seed):
+        models = [tiny.Matcher(seed) for _ in range(2)]
+        for model in models:
+            model.register_forward_hook(lambda *_: None)
+        return models
+
+    for make in (loaded, hooked):
+        one, again = map(fingerprint, make(1))
+        assert one == again != fingerprint(make(2)[0])
+
+
+def test_photos_can_be_added_under_the_same_limit(run, photos):
+    run(limit=6)
+    for name, pixels in zip(tiny.NAMES, tiny.make_images(3, seed=7)[0], strict=True):
+        Image.fromarray(pixels).save(photos / name / "0.png")
+    assert set(run(limit=6).table.n) == {6}

@@ -174,6 +174,14 @@ def test_every_form_of_answer_scores_alike(run):
     assert answers["scores"] == answers["indices"] == answers["names"]
 
 
+def test_a_function_need_only_work_on_real_images(run):
+    def fussy(pixels):
+        assert abs(pixels.mean((1, 2)) - 128).max() < 15
+        return tiny.scores(pixels)
+
+    assert cell(run(targets=[fussy]), attack="clean", target="fussy").clean_accuracy == 1
+
+
 def test_a_background_class_before_imagenets_thousand_is_skipped(run):
     wide = Wrapped(lambda logits: F.pad(logits, (1, 997), value=-99))
     plain = run("plain", data=(PIXELS, LABELS)).predictions
@@ -251,7 +259,9 @@ def test_numerals_as_class_names_match_numbered_data(run):
     assert cell(results, attack="clean", target="mine").clean_accuracy == 1
 
 
-@pytest.mark.parametrize("squash", [torch.sigmoid, lambda logit: logit])
+@pytest.mark.parametrize(
+    "squash", [torch.sigmoid, lambda logit: logit, lambda logit: logit.sigmoid().squeeze(1)]
+)
 def test_one_output_is_a_probability_or_a_logit(squash):
     module = Wrapped(lambda logits: squash(logits[:, :2].diff() / 4))
     expected = tiny.first(as_floats(PIXELS))[:, :2].argmax(1).tolist()

@@ -83,7 +83,7 @@ def test_mixed_sizes_and_pairs_that_cannot_be_compared(save, tmp_path):
     arguments = tmp_path / "clean", tmp_path / "adv", "10/255"
     with pytest.raises(InputError, match="--size"):
         verify(*arguments, targets=by_name)
-    result = verify(*arguments, targets=[by_name, by_name], size=4)
+    result = verify(*arguments, targets=[by_name, lambda pixels: by_name(pixels)], size=4)
     assert not result.passed
     submitted = result.scores.query("images == 'submitted'")
     assert submitted[["n", "success_rate"]].to_numpy().tolist() == [[2, 0.5], [2, 0.5]]

@@ -30,10 +30,12 @@ class Classifier(ABC):
 
 
 def trial_images(size: tuple[int, int]) -> Tensor:
-    """Eight fixed patterns of colour, from flat to fine, on which models are likely to differ."""
+    """Eight fixed patterns of colour, from coarse to fine, on which models are likely to differ."""
     draws = Draws.for_images(0, ["trial"])
     sides = (1, 2, 3, 5, 8, 16, 32, 64)
-    return torch.cat([F.interpolate(draws.uniform(3, side, side), size) for side in sides])
+    patterns = torch.cat([F.interpolate(draws.uniform(3, side, side), size) for side in sides])
+    # None is quite flat, since some models divide by an image's spread.
+    return 0.9 * patterns + 0.1 * draws.uniform(3, *size)
 
 
 def to_images(pixels: NDArray[np.uint8]) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -83,6 +84,8 @@ def _scores_in(output: Any) -> Tensor:
     output = getattr(output, "logits", output)
     if isinstance(output, tuple | list):
         output = output[0]
+    if isinstance(output, Tensor) and output.ndim < 2 and output.is_floating_point():
+        return output.reshape(-1, 1)
     if isinstance(output, Tensor) and output.ndim >= 2 and output.shape[2:].numel() == 1:
         return output.flatten(1)
     found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
@@ -133,9 +136,11 @@ def _are_probabilities(network: Network, sample: Tensor, scores: Tensor) -> bool
     if scores.shape[1] != 2 or scores[0, 0] != 0:
         return bool(scores.min() >= 0 and abs(scores.sum() - 1) < 1e-4)
     # One output may be a logit that is in [0, 1] by chance. On wild inputs, it would not stay.
-    wild = (trial_images(size_of(sample))[:, : sample.shape[1]].to(sample) - 0.5) * 20
-    outputs = torch.cat([scores, *map(network, wild.split(1))])
-    return bool(outputs.min() >= 0 and outputs.max() <= 1)
+    trials, outputs = trial_images(size_of(sample))[:, : sample.shape[1]].to(sample), [scores]
+    for image in torch.cat([trials, (trials - 0.5) * 20]).split(1):
+        with suppress(Exception):
+            outputs.append(network(image))
+    return not any(((output < 0) | (output > 1)).any() for output in outputs)
 
 
 def _first_scores(network: Network, image: Tensor) -> Any:

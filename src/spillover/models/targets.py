@@ -86,15 +86,15 @@ class FunctionClassifier(Classifier):
                 f"it returned shape {values.shape} for {len(pixels)} images, and should return "
                 "a label or a row of scores for each"
             )
-        if values.shape[1:] == (1,) and values.dtype.kind == "f" and self._classes.count <= 2:
+        single = values.size == len(pixels) and values.dtype.kind == "f"
+        if single and (self._classes.count <= 2 or not np.array_equal(values, values.round())):
+            values = values.reshape(-1, 1)
             values = np.hstack([1 - values if self._gives_probability else 0 * values, values])
         if values.ndim == 2 and values.shape[1] > 1:
             return _finite(torch.tensor(values, dtype=torch.float64)).numpy()
         values = values.reshape(-1)
         if values.dtype.kind in "OUS":
             return self._indices_of(values)
-        if not np.array_equal(values, np.round(values)):
-            raise ValueError("it returned one fraction an image; return a score for each class")
         known = (values >= 0) & (values < self._classes.count)
         return np.where(known, values, self._classes.count).astype(np.int64)
 
@@ -102,14 +102,16 @@ class FunctionClassifier(Classifier):
     def _gives_probability(self) -> bool:
         """Whether a single score is class 1's probability. A logit would stray from [0, 1]."""
         values = _as_array(self._model.predict(to_pixels(trial_images(self._size))))
-        return bool(values.min() >= 0 and values.max() <= 1)
+        return not np.any((values < 0) | (values > 1))
 
     def _indices_of(self, names: NDArray[Any]) -> NDArray[np.int64]:
         classes = self._classes
         indices = {str(index): index for index in range(classes.count)}
         for spellings in (classes.wordnet_ids, classes.names):
             indices |= {fold(name): index for index, name in enumerate(spellings or ())}
-        return np.array([indices.get(fold(name), classes.count) for name in names.astype(str)])
+        exact = {name: index for index, name in enumerate(classes.names or ())}
+        found = (exact.get(n, indices.get(fold(n), classes.count)) for n in names.astype(str))
+        return np.fromiter(found, np.int64)
 
 
 def _as_array(answer: Any) -> NDArray[Any]:

@@ -50,12 +50,17 @@ class Access:
                 "another size, give that with --size."
             ) from error
         imagenet = isinstance(found, StudyModel) and _are_imagenets(found.classes)
-        guess = network is None and not imagenet
-        return cls(gradients, scores, imagenet, _twins(model, size) if guess else [])
+        twins = _twins(model, size, guess=not imagenet) if network is None else []
+        return cls(gradients, scores, imagenet, twins)
 
 
 def _has_gradient(network: nn.Module, sample: Tensor) -> bool:
-    return bool(frozen_copy(network, sample)(sample.clone().requires_grad_()).requires_grad)
+    frozen = frozen_copy(network, sample)
+    try:
+        return bool(frozen(sample.clone().requires_grad_()).requires_grad)
+    except RuntimeError:
+        # How a step through NumPy refuses.
+        return False
 
 
 def _are_imagenets(classes: Classes) -> bool:
@@ -64,13 +69,13 @@ def _are_imagenets(classes: Classes) -> bool:
     return bool(classes.wordnet_ids) or 0.9 * count < classes.count <= count
 
 
-def _twins(model: Any, size: Size) -> list[str]:
+def _twins(model: Any, size: Size, *, guess: bool) -> list[str]:
     """With the target's HOG settings where they can be read, else with the defaults."""
     estimator = model.model if isinstance(model, Estimator) else None
     steps = estimator.get_params().values() if isinstance(estimator, BaseEstimator) else ()
     if hog := next((step for step in steps if isinstance(step, HOG)), None):
         return _twins_of(hog)
-    could_be_hog = isinstance(model, Estimator) or callable(model)
+    could_be_hog = guess and (isinstance(model, Estimator) or callable(model))
     return ["hog-rbf-svm"] if could_be_hog and all(side in _HOG_SIDES for side in size) else []
 
 

@@ -100,7 +100,7 @@ def audit_study(
         )
 
     untested = [*_ALWAYS_UNTESTED, *[_MAY_HAVE_SEEN] * (training is None)]
-    if training is None and images.labelled and not access.imagenet:
+    if training is None and images.labelled and (access.twins or not access.imagenet):
         training, images = stratified_split(images)
     effort = Effort(size)
     own = OTHER_SURROGATE if name.partition(":")[0] == SURROGATE else SURROGATE

@@ -17,6 +17,8 @@ _FEWEST_IN_A_CLASS = 4
 def check_above_chance(
     name: str, labels: NDArray[np.int64], predictions: NDArray[np.int64], classes: int
 ) -> None:
+    if classes < 2:
+        return
     accuracy = float(np.mean(labels == predictions))
     one_answer = len(set(predictions)) == 1 and len(labels) >= _FEWEST_FOR_A_PATTERN
     if accuracy > (1 + _MARGIN * (classes - 1)) / classes and not (one_answer and accuracy < 0.9):
@@ -45,7 +47,9 @@ def _systematic_swap(labels: NDArray[np.int64], predictions: NDArray[np.int64]) 
     theirs = np.isin(labels, classes)
     gained = counts.to_numpy()[rows[moved], columns[moved]].sum()
     right = np.sum(theirs & (labels == predictions))
-    systematic = gained >= max(0.7 * theirs.sum(), 0.1 * len(labels)) and right <= 0.1 * gained
+    displaced = np.sum(np.isin(labels, counts.columns[columns[moved]]) & (labels == predictions))
+    systematic = gained >= 0.7 * theirs.sum() and right <= 0.1 * gained
+    systematic &= gained - displaced >= 0.1 * len(labels)
     return list(classes) if systematic else []
 
 

@@ -124,19 +124,17 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     def locate_plugins(spec: str) -> str:
         return re.sub(r"[^+]+\.py(?=:)", lambda match: locate(match[0]), spec)
 
-    for field, change in (
-        ("data", locate_data),
-        ("train", locate_data),
-        ("surrogates", locate_model),
-        ("targets", locate_model),
-        ("attacks", locate_plugins),
-    ):
-        if field in fields:
-            fields[field] = _each(fields[field], change)
+    for field in {"data", "train"} & fields.keys():
+        fields[field] = _each(fields[field], locate_data)
+    for field in {*_MODEL_FIELDS, "attacks"} & fields.keys():
+        # As a table, so that each keeps the name that was typed, wherever the command is run.
+        change = locate_plugins if field == "attacks" else locate_model
+        fields[field] = _each(_as_table(fields[field]), change)
+    listed = {name for field in _MODEL_FIELDS for name in fields.get(field, ())}
     probes = fields.get("probes")
     for probe in probes if isinstance(probes, list) else ():
         for key, change in (("model", locate_model), ("attack", locate_plugins)):
-            if isinstance(probe, dict) and key in probe:
+            if isinstance(probe, dict) and str(probe.get(key)) not in listed and key in probe:
                 probe[key] = _each(probe[key], change)
     return fields
 

@@ -51,11 +51,11 @@ _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNOREC
 
 def _safe(text: str, forbidden: str) -> str:
     """`text` as one file name on any system; a hash keeps changed names apart."""
-    name = re.sub(forbidden, "-", text).strip("-. ")
+    name = re.sub(forbidden, "-", text).strip(". ")
     name = name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
     if name and name == text and not _WINDOWS_DEVICE.fullmatch(name):
         return name
-    return f"{name.replace('.', '-')}-{key_of(text)[:8]}".lstrip("-")
+    return f"{name.replace('.', '-').strip('-')}-{key_of(text)[:8]}".lstrip("-")
 
 
 def slug(spec: str) -> str:

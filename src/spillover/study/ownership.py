@@ -83,7 +83,7 @@ class Earlier:
             return None
         return cls(folder, folder.read_manifest(), folder.read_images())
 
-    def check_extended_by(self, manifest: Manifest, images: Images) -> None:
+    def check_extended_by(self, manifest: Manifest, images: Images, all_ids: list[str]) -> None:
         """Refuse a study that would replace the folder's results and not add to them."""
         path, before = self.folder.path, self.manifest
         shared = len(self._shared(images))
@@ -92,8 +92,11 @@ class Earlier:
                 f"{path} holds results for {len(self.images)} images, and this run has "
                 f"{len(images)}. {_ELSEWHERE}, or raise --limit."
             )
-        missing = (~self.images.id.isin(images.set.ids)).sum()
-        if 2 * shared < len(self.images) or missing > max(len(self.images) * _MOST_REMOVED, 1):
+        gone, again = (
+            (~self.images.id.isin(all_ids)).sum(),
+            self.images.id.isin(images.set.ids).sum(),
+        )
+        if 2 * shared < max(again, 1) or gone > max(len(self.images) * _MOST_REMOVED, 1):
             raise InputError(
                 f"{path} holds a study of other data ({before.data.source}). {_ELSEWHERE}."
             )

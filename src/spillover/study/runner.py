@@ -69,7 +69,7 @@ class _Run:
         self.manifest = first_manifest(setup, command)
         self.earlier = Earlier.find(folder)
         if self.earlier:
-            self.earlier.check_extended_by(self.manifest, setup.images)
+            self.earlier.check_extended_by(self.manifest, setup.images, setup.data.ids)
             self.manifest.pool = self.earlier.manifest.pool
             self.manifest.calibrations = dict(self.earlier.manifest.calibrations)
         progress.say(f"Checking {len(setup.sources)} models...")

@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,16 +9,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, mo
 
 from spillover.budgets import Norm, eps_in_8_bits, spell_eps
 from spillover.errors import InputError, unknown
+from spillover.naming import as_list, by_name
 from spillover.specs import Count, Seed, Side, explain
 from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, AuditRecord, Published
 
-
-def _listed(value: Any) -> Any:
-    """One value stands for a list of one."""
-    return value if isinstance(value, list | tuple | range | dict) else [value]
-
-
-Many = BeforeValidator(_listed)
+Many = BeforeValidator(as_list)
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Named = Annotated[dict[str, Any] | list[Any], Many]
 _RECORDED_APART = ("published", "audit")
@@ -72,7 +66,9 @@ class Study(BaseModel):
     targeted: bool = False
     passes: Count | None = None
     precision: Annotated[Literal["auto", "float32"], AnyCase] = "auto"
-    device: Annotated[str | None, AnyCase] = None
+    device: Annotated[str | None, BeforeValidator(lambda value: value and str(value).lower())] = (
+        None
+    )
     workers: Count | None = None
     scheduler: str | None = None
     chunk: Count | None = None
@@ -121,20 +117,20 @@ class Study(BaseModel):
 
     @property
     def named_surrogates(self) -> dict[str, Any]:
-        return _by_name(self.surrogates)
+        return by_name(self.surrogates)
 
     @property
     def named_targets(self) -> dict[str, Any]:
-        return _by_name(self.targets)
+        return by_name(self.targets, beside=self.named_surrogates)
 
     @property
     def named_attacks(self) -> dict[str, Any]:
-        return _by_name(self.attacks)
+        return by_name(self.attacks)
 
     @property
     def models(self) -> dict[str, Any]:
         """Every model once, surrogates first."""
-        listed = _by_name([*self.named_surrogates.items(), *self.named_targets.items()])
+        listed = self.named_surrogates | self.named_targets
         return listed | {p.model: p.model for p in self.probes if p.model not in listed}
 
     @property
@@ -189,31 +185,9 @@ class Study(BaseModel):
         words = ["spillover", "run"]
         for field, value in (given | specs).items():
             option = "--" + _OPTIONS.get(field, field).replace("_", "-")
-            for item in _listed(value):
+            for item in as_list(value):
                 words += [option] * item if isinstance(item, bool) else [option, str(item)]
         return shlex.join([*words, "--out", str(out)])
-
-
-def _by_name(given: Mapping[str, Any] | list[Any]) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for item in given.items() if isinstance(given, Mapping) else given:
-        name, value = item if isinstance(item, tuple) else (_name_of(item), item)
-        value = os.fspath(value) if isinstance(value, os.PathLike) else value
-        earlier = named.setdefault(name, value)
-        if earlier is not value and not (isinstance(value, str) and earlier == value):
-            raise InputError(
-                f"Two different objects are both called {name!r}. Name them with a dict, as in "
-                "targets={'first': a, 'second': b}."
-            )
-        if not name.strip():
-            raise InputError("A model or an attack has an empty name. Remove it or name it.")
-    return named
-
-
-def _name_of(value: Any) -> str:
-    if isinstance(value, str | os.PathLike):
-        return str(value)
-    return str(getattr(value, "__name__", type(value).__name__))
 
 
 def _spelled(data: Any) -> str | None:

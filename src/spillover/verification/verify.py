@@ -1,11 +1,10 @@
 """`verify`: a submission from start to verdict."""
 
-import os
-from collections.abc import Mapping
 from typing import Any
 
 from spillover.budgets import Norm
 from spillover.errors import InputError
+from spillover.naming import as_list, by_name
 from spillover.progress import Progress
 from spillover.report.wording import budget as spell
 from spillover.verification.checks import Budget
@@ -36,7 +35,8 @@ def verify(
         >>> result = verify("photos", "attacked", "16/255")
         >>> result.passed, result.table
     """
-    budget, models, progress = Budget.of(eps, norm), _by_name(targets), Progress(quiet=quiet)
+    budget, progress = Budget.of(eps, norm), Progress(quiet=quiet)
+    models = by_name(as_list(targets))
     for_scores = {
         "targeted": targeted,
         "size": size,
@@ -76,18 +76,3 @@ def verify(
         scores += own_scores
         notes += own_notes
     return Verification(budget, checks, scores, notes)
-
-
-def _by_name(targets: Any) -> dict[str, Any]:
-    if not isinstance(targets, Mapping):
-        listed, targets = targets if isinstance(targets, list | tuple) else [targets], {}
-        for place, model in enumerate(listed, 1):
-            if isinstance(model, str | os.PathLike):
-                targets[os.fspath(model)] = model
-            else:
-                name = getattr(model, "__name__", type(model).__name__)
-                targets[f"{name} ({place})" if name in targets else name] = model
-    return {
-        name: os.fspath(model) if isinstance(model, os.PathLike) else model
-        for name, model in targets.items()
-    }

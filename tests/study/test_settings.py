@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+import torch
+
+import spillover as sp
+import tiny
+
+
+def test_objects_of_one_class_are_numbered_and_each_keeps_one_name():
+    study = sp.Study(data="photos", surrogates=[tiny.first], targets=[tiny.second, tiny.first])
+    assert study.models == {"Matcher": tiny.first, "Matcher 2": tiny.second}
+    assert list(study.named_targets) == ["Matcher 2", "Matcher"]
+
+
+def test_one_name_for_two_models_is_refused():
+    with pytest.raises(sp.InputError, match="both called 'mine'"):
+        sp.Study(data="photos", surrogates={"mine": tiny.first}, targets={"mine": tiny.second})
+
+
+def test_values_come_as_python_programs_hold_them():
+    study = sp.Study(
+        data="photos",
+        surrogates="resnet18",
+        attacks={"fgsm", "bim"},
+        eps=np.array([4, 8]) / 255,
+        seeds=np.arange(2),
+        defences=None,
+        device=torch.device("cpu"),
+    )
+    assert (study.attacks, study.budgets) == (["bim", "fgsm"], [4 / 255, 8 / 255])
+    assert (study.seeds, study.all_defences, study.device) == ([0, 1], ["none"], "cpu")
