@@ -24,6 +24,8 @@ import numpy as np
 import torch
 import xxhash
 
+from spillover.storage import digest
+
 LIBRARY_FOLDERS = tuple(
     folder + os.sep
     for folder in (
@@ -116,7 +118,7 @@ def _scripted(module: torch.jit.ScriptModule) -> Any:
     torch.jit.save(module, saved)
     with ZipFile(saved) as archive:
         names = [name for name in archive.namelist() if not name.endswith(_VOLATILE_ENTRIES)]
-        return [xxhash.xxh3_128_hexdigest(archive.read(name)) for name in sorted(names)]
+        return [digest(archive.read(name)) for name in sorted(names)]
 
 
 def _attributes(module: torch.nn.Module) -> Iterator[tuple[str, Any]]:
@@ -189,7 +191,7 @@ def files_read() -> Iterator[list[str]]:
     for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
         ours = str(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
         if path.is_file() and not ours:
-            digests.append(xxhash.xxh3_128_hexdigest(path.read_bytes()))
+            digests.append(digest(path.read_bytes()))
 
 
 def _source_of(path: Path) -> Path:

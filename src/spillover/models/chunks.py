@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from spillover.models.devices import default_chunk
-from spillover.models.network import Network
+from spillover.models.network import Network, size_of
 
 Result = TypeVar("Result")
 
@@ -40,7 +40,7 @@ class Chunker:
 
     @classmethod
     def for_network(cls, network: Network, sample: Tensor, size: int | None) -> Self:
-        seen = network.input_size or (sample.shape[2], sample.shape[3])
+        seen = network.input_size or size_of(sample)
         lanes = sample.is_cpu and not _draws_random_numbers(network, sample)
         return cls(size or default_chunk(sample.device, seen), lanes=lanes)
 

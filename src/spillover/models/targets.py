@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from spillover.data.classes import Classes, fold
+from spillover.data.stores import as_array
 from spillover.models.accelerate import accelerate
 from spillover.models.black_box import BlackBox
 from spillover.models.chunks import Chunker
@@ -80,7 +81,7 @@ class FunctionClassifier(Classifier):
         return np.concatenate(list(chunks))
 
     def _ask(self, function: Callable[[Any], Any], pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        values = _as_array(function(pixels))
+        values = as_array(function(pixels))
         if values.ndim not in (1, 2) or len(values) != len(pixels):
             raise ValueError(
                 f"it returned shape {values.shape} for {len(pixels)} images, and should return "
@@ -101,7 +102,7 @@ class FunctionClassifier(Classifier):
     @cached_property
     def _gives_probability(self) -> bool:
         """Whether a single score is class 1's probability. A logit would stray from [0, 1]."""
-        values = _as_array(self._model.predict(to_pixels(trial_images(self._size))))
+        values = as_array(self._model.predict(to_pixels(trial_images(self._size))))
         return not np.any((values < 0) | (values > 1))
 
     def _indices_of(self, names: NDArray[Any]) -> NDArray[np.int64]:
@@ -112,10 +113,6 @@ class FunctionClassifier(Classifier):
         exact = {name: index for index, name in enumerate(classes.names or ())}
         found = (exact.get(n, indices.get(fold(n), classes.count)) for n in names.astype(str))
         return np.fromiter(found, np.int64)
-
-
-def _as_array(answer: Any) -> NDArray[Any]:
-    return np.asarray(answer.detach().cpu() if isinstance(answer, Tensor) else answer)
 
 
 def _finite(scores: Tensor) -> Tensor:
