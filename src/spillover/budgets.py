@@ -37,5 +37,10 @@ def eps_in_8_bits(eps: float | str, norm: Norm) -> float:
     return levels / 255 if norm == "linf" else value
 
 
+def is_rounded_down(eps: float | str, norm: Norm) -> bool:
+    """Whether 8-bit images can use less of the budget than was asked for."""
+    return 255 * (parse_eps(eps, norm) - eps_in_8_bits(eps, norm)) > _LEVEL_TOLERANCE
+
+
 def spell_eps(eps: float, norm: Norm) -> str:
     return f"{round(eps * 255)}/255" if norm == "linf" else repr(eps)

@@ -41,11 +41,6 @@ class NetworkSettings:
     noise: Probability | None = None
     """Training adds uniform noise of up to this size, with pixels in [0, 1]."""
 
-    @property
-    def ask_for_training(self) -> bool:
-        given = self.epochs, self.lr, self.batch, self.flip, self.noise
-        return any(value is not None for value in given)
-
 
 @dataclass(frozen=True)
 class NamedNetwork:
@@ -60,6 +55,13 @@ class NamedNetwork:
     @property
     def pretrained(self) -> bool:
         return self.settings.pretrained and self.name not in SMALL_CNNS
+
+    @property
+    def needs_training(self) -> bool:
+        """Whether it has no published weights, or was given a setting of training."""
+        own = self.settings
+        given = own.epochs, own.lr, own.batch, own.flip, own.noise
+        return self.name in SMALL_CNNS or any(value is not None for value in given)
 
     def load(self) -> Network:
         size = (self.settings.size,) * 2 if self.settings.size else None
@@ -105,8 +107,6 @@ def load_model(spec: str | Path) -> Any:
     if isinstance(source, ModelFolder):
         with private_global_state():
             return source.network()
-    if isinstance(source, NamedNetwork) and (
-        source.settings.ask_for_training or source.name in SMALL_CNNS
-    ):
+    if isinstance(source, NamedNetwork) and source.needs_training:
         raise InputError(f"{spec} needs training. Use `spillover train`, then load its folder.")
     return source.load()

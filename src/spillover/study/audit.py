@@ -11,10 +11,9 @@ from spillover.data.imageset import ImageSet
 from spillover.data.loading import open_images
 from spillover.data.splitting import stratified_split
 from spillover.errors import InputError
-from spillover.models.classifier import to_images
 from spillover.models.network import Size
 from spillover.study.access import Access
-from spillover.study.images import choose_size, select
+from spillover.study.images import choose_size, sample_of, select
 from spillover.study.inspection import Inspector, own_size
 from spillover.study.manifest import AuditRecord
 from spillover.study.settings import Probe, Study
@@ -91,7 +90,7 @@ def audit_study(
     first, _ = select(images, _SIZES_CHECKED, ())
     classes = (training or images).classes
     size = choose_size(study.size, first.own_sizes, own_size(model, classes) or SURROGATE_SIZE)
-    sample = to_images(first.set.take([0]).resized(size).read()).contiguous()
+    sample = sample_of(first.set, size)
     access = Access.to(name, source, model, Inspector(classes, sample, training is not None))
     if not (training or images.labelled or access.imagenet):
         raise InputError(

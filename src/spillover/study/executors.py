@@ -15,7 +15,6 @@ from spillover.errors import InputError, ModelError, describe, import_extra
 from spillover.models.devices import choose_device, own_modes
 from spillover.progress import Advance, unwatched
 from spillover.randomness import private_global_state
-from spillover.study.bench import release_models
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 30
@@ -58,10 +57,7 @@ def in_process(device: str | None) -> Iterator[Executor]:
                 failures[unit.culprit] = cause
             share.advance(1)
 
-    try:
-        yield execute
-    finally:
-        release_models()
+    yield execute
 
 
 class _Share:

@@ -6,9 +6,11 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from spillover.data.imageset import ImageSet, Scanned
 from spillover.errors import InputError
+from spillover.models.classifier import to_images
 from spillover.models.network import Size
 from spillover.randomness import Draws
 from spillover.storage import key_of
@@ -89,6 +91,11 @@ def choose_size(asked: int | None, own_sizes: Collection[Size], model_size: Size
             "Choose one with --size."
         )
     return model_size
+
+
+def sample_of(images: ImageSet, size: Size) -> Tensor:
+    """The first image at `size`, for trying models on."""
+    return to_images(images.take([0]).resized(size).read()).contiguous()
 
 
 def with_target_labels(data: ImageSet) -> ImageSet:

@@ -18,7 +18,6 @@ from spillover.models.files import ModelFile
 from spillover.models.hubs import imagenet_classes
 from spillover.models.loading import NamedNetwork
 from spillover.models.network import Network, Size, frozen_copy, size_of
-from spillover.models.small_cnn import SMALL_CNNS
 from spillover.models.stored import ModelCard, ModelFolder
 from spillover.models.surrogate import Surrogate
 from spillover.models.targets import FunctionClassifier
@@ -172,7 +171,7 @@ class Inspector:
 
 def must_fit(source: Source) -> bool:
     if isinstance(source, NamedNetwork):
-        return source.name in SMALL_CNNS or source.settings.ask_for_training
+        return source.needs_training
     return isinstance(source, NamedPipeline)
 
 

@@ -13,11 +13,7 @@ from spillover.errors import ModelError
 from spillover.fingerprint import fingerprint
 from spillover.models.loading import NamedNetwork
 from spillover.study.manifest import OTHER_CLASS, ModelRecord
-from spillover.study.sources import (
-    Loadable,
-    NamedPipeline,
-    load,
-)
+from spillover.study.sources import Loadable, NamedPipeline, load
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillover.attacks.threats import THREATS
+from spillover.batching import images_at_once
 from spillover.storage import digest, key_of
 from spillover.study.bench import Bench
 from spillover.study.executors import Unit
 from spillover.study.holdings import Holdings
 from spillover.study.making import Crafting, MakeUnit, Noise, SavedImages, Shuffling
-from spillover.study.manifest import (
-    CellRecord,
-    SetRecord,
-    SweepRecord,
-)
+from spillover.study.manifest import CellRecord, SetRecord, SweepRecord
 from spillover.study.plan import Plan
 from spillover.study.scoring import ScoreUnit
 from spillover.study.sweeping import SweepUnit
@@ -161,8 +158,8 @@ class Pending:
     def _shards(self, done: Sequence[bool]) -> Iterator[Rows]:
         """The images still to do, between boundaries that no interruption moves."""
         kind = "cpu" if self._bench.device.type == "cpu" else "gpu"
-        fitting = max(_SHARD_PIXELS[kind] // int(np.prod(self._setup.size)), 1)
-        size = self._study.shard or min(1 << (fitting.bit_length() - 1), _LARGEST_SHARD[kind])
+        usual = images_at_once(_SHARD_PIXELS[kind], self._setup.size, _LARGEST_SHARD[kind])
+        size = self._study.shard or usual
         for start in range(0, len(done), size):
             if len(rows := start + np.flatnonzero(~np.array(done[start : start + size]))):
                 yield rows

@@ -9,21 +9,20 @@ from torch import Tensor
 
 from spillover.attacks.feature_transformation import FeatureTransformation
 from spillover.attacks.recipe import Recipe
-from spillover.budgets import eps_in_8_bits, parse_eps, spell_eps
+from spillover.budgets import eps_in_8_bits, is_rounded_down, spell_eps
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import Split, open_images
 from spillover.defences.base import Defence
 from spillover.defences.catalogue import parse_defence
 from spillover.errors import InputError, ModelError, blaming_the_model
-from spillover.models.classifier import to_images
 from spillover.models.devices import choose_device
 from spillover.models.network import Size, frozen_copy, size_of
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.specs import split_members
 from spillover.study.crafts import Craft, list_crafts
-from spillover.study.images import Images, choose_size, select, with_target_labels
+from spillover.study.images import Images, choose_size, sample_of, select, with_target_labels
 from spillover.study.inspection import Inspector, own_size
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.settings import Study
@@ -128,7 +127,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
     # An audit has chosen the size already, to suit its target.
     size = (study.audit and data.size) or choose_size(study.size, images.own_sizes, model_size)
     images, train = images.resized(size), train and train.resized(size)
-    sample = to_images(images.set.take([0]).read()).contiguous()
+    sample = sample_of(images.set, size)
     classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
     notes = _notes_on_budgets(study)
     return Setup(
@@ -168,8 +167,10 @@ def _classes_to_label_with(surrogate: Source, train: Images | None, sample: Tens
 
 
 def _notes_on_budgets(study: Study) -> list[str]:
+    norm = study.norm
     return [
-        f"ε = {eps} was rounded down to {spell_eps(used, study.norm)}, since images have 8 bits."
+        f"ε = {eps} was rounded down to {spell_eps(eps_in_8_bits(eps, norm), norm)}, since images "
+        "have 8 bits."
         for eps in study.eps
-        if parse_eps(eps, study.norm) - (used := eps_in_8_bits(eps, study.norm)) > 0.05 / 255
+        if is_rounded_down(eps, norm)
     ]

@@ -1,6 +1,6 @@
 """Where a study's model comes from, and how it becomes a classifier."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -38,10 +38,6 @@ class Live:
 class NamedPipeline:
     name: str
     pipeline: HogPipeline
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        return asdict(self.pipeline)
 
 
 @dataclass(frozen=True)

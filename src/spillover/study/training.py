@@ -5,13 +5,12 @@ from typing import Any
 
 from spillover.data.loading import open_images
 from spillover.errors import InputError
-from spillover.models.classifier import to_images
 from spillover.models.devices import Precision, choose_device
 from spillover.models.loading import NamedNetwork
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.study.fitting import FitUnit
-from spillover.study.images import Images, choose_size
+from spillover.study.images import Images, choose_size, sample_of
 from spillover.study.inspection import Inspector
 from spillover.study.preparation import input_size
 from spillover.study.sources import NamedPipeline, parse_source
@@ -37,8 +36,8 @@ def train_model(
     choose_device(device)
     model_size = input_size(source)
     images = Images.of(open_images(data, split="train", label_base=label_base))
-    images = images.resized(choose_size(size, images.own_sizes, model_size))
-    sample = to_images(images.set.take([0]).read())
+    chosen = choose_size(size, images.own_sizes, model_size)
+    images, sample = images.resized(chosen), sample_of(images.set, chosen)
     untrained = Inspector(images.set.classes, sample, can_train=True).untrained(model, source)
     unit = FitUnit(model, untrained, images, device, precision)
     out.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from spillover.attacks.threats import THREATS
+from spillover.batching import images_at_once
 from spillover.data.classes import Classes
 from spillover.data.decoding import fit
 from spillover.data.labels import MOST_CLASSES
@@ -22,7 +23,7 @@ from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.report.statistics import mean_rate
 from spillover.study.chance import check_above_chance
-from spillover.study.images import choose_size
+from spillover.study.images import choose_size, sample_of
 from spillover.study.inspection import Inspector
 from spillover.study.models import StudyModel
 from spillover.study.preparation import input_size
@@ -73,7 +74,7 @@ class Scorer:
             return [], notes
         data = pairs.clean
         size = choose_size(self.size, sizes, input_size(source))
-        sample = to_images(data.take([0]).resized(size).read()).contiguous()
+        sample = sample_of(data, size)
         try:
             predict, classes = self._predictor(name, source, data.classes, sample)
             predictions = self._predict_all(name, predict, pairs, size)
@@ -131,7 +132,7 @@ class Scorer:
         self, name: str, predict: Callable[[Pixels], Labels], pairs: Pairs, size: Size
     ) -> Labels:
         """Predictions as versions × images."""
-        at_once = min(max(_PIXELS_IN_A_BATCH // (size[0] * size[1]), 1), _LARGEST_BATCH)
+        at_once = images_at_once(_PIXELS_IN_A_BATCH, size, _LARGEST_BATCH)
         predictions = []
         with self.progress.bar(f"Scoring {name}", len(pairs)) as advance:
             for batch in pairs.batches(at_once):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spillover.budgets import Norm
+from spillover.budgets import Norm, is_rounded_down
 from spillover.errors import InputError
 from spillover.naming import as_list, by_name
 from spillover.progress import Progress
@@ -53,7 +53,7 @@ def verify(
             f"--targeted needs each image's target class, and {originals.source} gives none. Add "
             "the column targeted_label to its label table."
         )
-    if budget.levels - 255 * budget.eps > 0.05:
+    if is_rounded_down(eps, norm):
         notes.append(f"In 8-bit images, ε = {eps} allows {spell(budget.eps, norm)}.")
 
     if not models:
