@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import zipfile
 
 import joblib
@@ -84,9 +85,13 @@ def test_onnx_layouts_batches_and_scaling(tmp_path, shape, kind, settings, input
 def test_changed_external_onnx_weights_are_noticed(tmp_path):
     file = tmp_path / "model.onnx"
     save_onnx(file, ["n", 3, 16, 16], save_as_external_data=True, location="weights")
-    before = parse_source(str(file)).digest
+    before = parse_source(str(file))
+    os.utime(file, (0, 0))
+    before.load()
     (tmp_path / "weights").write_bytes((-WEIGHTS).tobytes())
-    assert parse_source(str(file)).digest != before
+    assert parse_source(str(file)).digest != before.digest
+    with pytest.raises(sp.InputError, match="changed during the run"):
+        before.load()
 
 
 def test_files_that_are_not_image_classifiers_are_named(tmp_path):
@@ -166,12 +171,15 @@ def test_every_form_of_answer_scores_alike(run):
         "scores": tiny.scores,
         "indices": tiny.indices,
         "names": tiny.names,
+        "bfloat16": lambda pixels: torch.tensor(tiny.scores(pixels)).bfloat16().requires_grad_(),
+        "rounded": lambda pixels: torch.tensor(tiny.scores(pixels)).bfloat16().float().numpy(),
     }
     with torch.inference_mode():
         rows = run(targets=targets).predictions.query("attack == 'pgd:steps=4'")
     answers = {name: list(group.prediction) for name, group in rows.groupby("target")}
     assert answers["tuple"] == answers["dict"] == answers["softmax"] == answers["first"]
     assert answers["scores"] == answers["indices"] == answers["names"]
+    assert answers["bfloat16"] == answers["rounded"]
 
 
 def test_a_function_need_only_work_on_real_images(run):

@@ -1,6 +1,6 @@
 """Models in single files: ONNX, skops, and pickles that the user trusts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,13 +18,17 @@ _PICKLES = (*_TORCH_PICKLES, ".pkl", ".pickle", ".joblib")
 _WEIGHTS = (".ckpt", ".safetensors", ".bin", ".h5", ".keras")
 _BUILD_IT = "Build the model in a Python file of your own, and name it there as file.py:name."
 
+_Stamp = tuple[int, int, int] | None
+
 
 @dataclass(frozen=True)
 class ModelFile:
     path: Path
     settings: OnnxSettings | EstimatorSettings
     trusted: bool
-    digest: str = ""
+    digest: str
+    stamps: tuple[tuple[Path, _Stamp], ...]
+    """While its files keep these, they need not be hashed again."""
 
     @classmethod
     def parse(cls, spec: str, *, trust_pickle: bool) -> Self | None:
@@ -42,11 +46,26 @@ class ModelFile:
                 "add --trust-pickle; otherwise ask for an ONNX or a skops file."
             )
         defaults = OnnxSettings() if ending == ".onnx" else EstimatorSettings()
-        file = cls(path, configure(defaults, settings, spec), trust_pickle)
-        return replace(file, digest=file._digest())
+        return cls._hashed(path, configure(defaults, settings, spec), trust_pickle)
+
+    @classmethod
+    def _hashed(cls, path: Path, settings: OnnxSettings | EstimatorSettings, trusted: bool) -> Self:
+        try:
+            stamps = [(path, _stamp(path))]
+            content = path.read_bytes()
+            hasher = xxhash.xxh3_128(repr(settings).encode())
+            hasher.update(content)
+            for name in external_files(content) if isinstance(settings, OnnxSettings) else ():
+                stamps.append((file := path.parent / name, _stamp(file)))
+                if file.is_file():
+                    hasher.update(file.read_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+        return cls(path, settings, trusted, hasher.hexdigest(), tuple(stamps))
 
     def load(self) -> Any:
-        if self._digest() != self.digest:
+        touched = any(_stamp(file) != stamp for file, stamp in self.stamps)
+        if touched and self._hashed(self.path, self.settings, self.trusted).digest != self.digest:
             raise InputError(f"{self.path} changed during the run. Run the same command again.")
         if isinstance(self.settings, OnnxSettings):
             return read_onnx(self.path, self.settings)
@@ -70,14 +89,9 @@ class ModelFile:
             cause = describe(error)[:200]
             raise InputError(f"{self.path} cannot be opened ({cause}). {_BUILD_IT}") from error
 
-    def _digest(self) -> str:
-        hasher = xxhash.xxh3_128(repr(self.settings).encode())
-        try:
-            weights = external_files(self.path) if isinstance(self.settings, OnnxSettings) else []
-            for file in (self.path, *filter(Path.is_file, weights)):
-                hasher.update(file.read_bytes())
-        except OSError as error:
-            raise InputError(
-                f"Cannot read {self.path}: {error.strerror}. Check the path."
-            ) from error
-        return hasher.hexdigest()
+
+def _stamp(file: Path) -> _Stamp:
+    if not file.is_file():
+        return None
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -46,11 +46,10 @@ class OnnxSettings:
             raise InputError("Give mean and std as one number or three, as in 0.485/0.456/0.406.")
 
 
-def external_files(path: Path) -> list[Path]:
-    """The files beside a model that hold its weights."""
-    content = path.read_bytes()
+def external_files(content: bytes) -> list[str]:
+    """The names of the files beside a model that hold its weights."""
     names = {content[at.end() : at.end() + at[1][0]] for at in _EXTERNAL_FILE.finditer(content)}
-    return [path.parent / name.decode() for name in sorted(names)]
+    return [name.decode() for name in sorted(names)]
 
 
 def read_onnx(path: Path, settings: OnnxSettings) -> BlackBox:

@@ -41,7 +41,7 @@ class Access:
             return cls(gradients=True, scores=True, imagenet=False, twins=[])
         try:
             with blaming_the_model(), own_modes(inspector.sample.device), private_global_state():
-                found, network = inspector.inspect(name, source), as_network(model)
+                found, network = inspector.inspect(name, source, loaded=model), as_network(model)
                 gradients = network is not None and _has_gradient(network, inspector.sample)
                 scores = inspector.gives_scores(model)
         except ModelError as error:

@@ -129,12 +129,13 @@ def _probes(target: str, access: Access, study: Study, surrogate: str, queries: 
     probes = [Probe(model=twin, attack=WHITE_BOX_ATTACK) for twin in access.twins]
     if access.gradients:
         probes.append(Probe(model=target, attack=WHITE_BOX_ATTACK))
-    if access.scores and study.norm == "linf":
-        probes.append(Probe(model=target, attack=f"square:queries={queries}"))
     if len(study.all_defences) > 1:
         informed = target if access.gradients else [*access.twins, surrogate][0]
         middle = sorted(study.budgets)[len(study.budgets) // 2]
         probes.append(Probe(model=informed, attack=AWARE_ATTACK, eps=[middle]))
+    # Last, so that the gradient attacks share one prepared copy of the target.
+    if access.scores and study.norm == "linf":
+        probes.append(Probe(model=target, attack=f"square:queries={queries}"))
     return probes
 
 

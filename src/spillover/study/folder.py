@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -99,11 +100,14 @@ class RunFolder:
         return self.path / "gallery" / image_file(image_id)
 
     def image(self, record: SetRecord, image_id: str) -> Path:
-        """An image of any set but the clean one."""
+        return self.images(record, [image_id])[0]
+
+    def images(self, record: SetRecord, ids: Iterable[str]) -> list[Path]:
+        """The files of images in any set but the clean one."""
         folder = self.path / str(record.folder)
         if not folder.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{self.manifest_file} names images outside its own folder.")
-        return folder / image_file(image_id)
+        return [folder / image_file(image_id) for image_id in ids]
 
     def read_manifest(self) -> Manifest:
         try:

@@ -77,10 +77,12 @@ def _scan_lazily(images: ImageSet, at_once: int) -> Iterator[Scanned]:
         yield from batch.scan()
 
 
-def choose_size(asked: int | None, own_sizes: Collection[Size], model_size: Size | None) -> Size:
+def choose_size(
+    asked: int | Size | None, own_sizes: Collection[Size], model_size: Size | None
+) -> Size:
     """The size at which ε applies: the images' own where that is sensible, else the model's."""
     if asked:
-        return asked, asked
+        return (asked, asked) if isinstance(asked, int) else asked
     if len(own_sizes) == 1:
         (own,) = own_sizes
         if model_size is None or max(own) <= _LARGEST_OWN_SIZE * max(model_size):

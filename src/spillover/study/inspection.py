@@ -1,6 +1,6 @@
 """Looking a model over before any long work: what it is, and how its classes meet the data's."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from spillover.errors import InputError, blaming_the_model
 from spillover.fingerprint import files_read, fingerprint
 from spillover.models.black_box import BlackBox
 from spillover.models.classifier import to_pixels, trial_images
-from spillover.models.ensemble import members_of
+from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.files import ModelFile
 from spillover.models.hubs import imagenet_classes
 from spillover.models.loading import NamedNetwork
@@ -22,6 +22,7 @@ from spillover.models.stored import ModelCard, ModelFolder
 from spillover.models.surrogate import Surrogate
 from spillover.models.targets import FunctionClassifier
 from spillover.models.training import trainable_network
+from spillover.study.images import choose_size
 from spillover.study.manifest import ModelRecord
 from spillover.study.models import StudyModel, Untrained, weights_digest
 from spillover.study.sources import (
@@ -44,17 +45,21 @@ class Inspector:
     training_images: int = 0
 
     def inspect(
-        self, name: str, source: Source, attacks: Sequence[Recipe] = ()
+        self, name: str, source: Source, attacks: Sequence[Recipe] = (), loaded: Any = None
     ) -> StudyModel | Untrained:
-        """The model must offer what its `attacks` need: gradients, sites or scores."""
+        """The model must offer what its `attacks` need: gradients, sites or scores.
+
+        `loaded` is the model, if the caller has it already.
+        """
         from_scratch = isinstance(source, NamedNetwork) and self.can_train and not source.pretrained
         if isinstance(source, NamedPipeline | NamedNetwork) and (from_scratch or must_fit(source)):
             return self.untrained(name, source, attacks)
 
         assert not isinstance(source, NamedPipeline)
-        model = load(source)
+        model = load(source) if loaded is None else loaded
         with blaming_the_model(), files_read() as files:
-            identity = self._identify(model, source)
+            weights = weights_digest(model) if isinstance(model, nn.Module) else None
+            identity = self._identify(model, source, weights)
             classes, background = self._without_background(self._classes_of(model))
         trainable = self.can_train and isinstance(source, NamedNetwork)
         outputs = match_classes(self.classes, classes, can_train=trainable, model_name=name)
@@ -62,18 +67,19 @@ class Inspector:
             assert isinstance(source, NamedNetwork)
             return self.untrained(name, source, attacks)
         self._check_attacks(name, model, attacks)
-        is_network = isinstance(model, nn.Module)
         record = ModelRecord(
             name=name,
-            kind="network" if is_network else "function",
+            kind="network" if weights else "function",
             fingerprint=fingerprint(identity, files),
             input_size=own_size(model, self.classes) or self._size,
         )
         if isinstance(source, ModelFolder):
             record = _with_card(record, source.card())
-        weights = weights_digest(model) if is_network else None
-        members = members_of(model) if isinstance(model, Network) else [model] * is_network
-        identities = {record.fingerprint, *(weights_digest(m) for m in members if m.state_dict())}
+        identities = {record.fingerprint}
+        if isinstance(model, Ensemble):
+            identities |= {weights_digest(m) for m in members_of(model) if m.state_dict()}
+        elif weights and model.state_dict():
+            identities.add(weights)
         return StudyModel(
             record,
             source,
@@ -88,7 +94,7 @@ class Inspector:
     def _size(self) -> Size:
         return size_of(self.sample)
 
-    def _identify(self, model: Any, source: Loadable) -> str:
+    def _identify(self, model: Any, source: Loadable, weights: str | None = None) -> str:
         if isinstance(source, ModelFile):
             return source.digest
         if isinstance(source, Joined):
@@ -96,7 +102,7 @@ class Inspector:
         if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
             # Library code is not walked: its objects hold caches and paths.
             preparation = model.input_size, model.mean, model.std
-            return fingerprint(weights_digest(model), str(model), preparation)
+            return fingerprint(weights or weights_digest(model), str(model), preparation)
         if isinstance(model, nn.Module | BlackBox):
             return fingerprint(model)
         # A function may get its weights where no hash can follow, so its answers count too. Scores
@@ -173,6 +179,15 @@ def must_fit(source: Source) -> bool:
     if isinstance(source, NamedNetwork):
         return source.needs_training
     return isinstance(source, NamedPipeline)
+
+
+def size_for(source: Source, asked: int | Size | None, own_sizes: Collection[Size]) -> Size:
+    """The size at which to use images with this model, which is loaded only if that matters."""
+    if asked or isinstance(source, NamedPipeline):
+        return choose_size(asked, own_sizes, None)
+    if isinstance(source, ModelFolder):
+        return choose_size(None, own_sizes, source.card().input_size)
+    return choose_size(None, own_sizes, own_size(load(source), Classes(0)))
 
 
 def own_size(model: Any, classes: Classes) -> Size | None:

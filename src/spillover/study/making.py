@@ -60,13 +60,13 @@ class MakeUnit:
 
     def run(self, advance: Advance) -> None:
         clean = self.images.read()
+        files = self.bench.folder.images(self.record, self.images.ids)
         rows = {}
         for position, (pixels, facts) in enumerate(self.maker.change(clean, self)):
             png = io.BytesIO()
             # Perturbed photos hardly compress, so the fastest level costs little space.
             Image.fromarray(pixels).save(png, "PNG", compress_level=1)
-            file = self.bench.folder.image(self.record, self.images.ids[position])
-            write_atomically(file, png.getvalue())
+            write_atomically(files[position], png.getvalue())
             rows[self.row_keys[position]] = {
                 "png": digest(png.getvalue()),
                 "input": self.inputs[position],

@@ -1,8 +1,9 @@
 """The units of work that a plan still needs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,8 @@ class Pending:
         self._plan, self._bench, self._holdings = plan, bench, holdings
         self._setup, self._models, self._pool = plan.setup, plan.models, plan.pool
         self._study, self._images = plan.setup.study, plan.setup.images.set
+        self._versions: dict[str, list[str | None]] = {}
+        """By set, read once for all targets, since sets are finished before they are scored."""
 
     def making(self, *kinds: str) -> Work:
         """The units that make the missing, outdated or damaged images of these kinds of set."""
@@ -54,11 +57,10 @@ class Pending:
             inputs = self._inputs(record)
             if None in inputs:
                 continue
+            files = self._bench.folder.images(record, self._images.ids)
             intact = [
-                row is not None and row["input"] == given and self._is_saved(record, image_id, row)
-                for row, given, image_id in zip(
-                    self._holdings.made(record), inputs, self._images.ids, strict=True
-                )
+                row is not None and row["input"] == given and _holds(file, row["png"])
+                for row, given, file in zip(self._holdings.made(record), inputs, files, strict=True)
             ]
             recipe = self._plan.recipes.get(record.key)
             cost = recipe.cost if recipe else 0.1
@@ -88,10 +90,6 @@ class Pending:
         donors[ring] = np.roll(ring, 1)
         return donors
 
-    def _is_saved(self, record: SetRecord, image_id: str, row: Mapping[str, Any]) -> bool:
-        file = self._bench.folder.image(record, image_id)
-        return file.is_file() and bool(digest(file.read_bytes()) == row["png"])
-
     def _make_unit(self, record: SetRecord, rows: Rows, inputs: list[Any], weight: float) -> Unit:
         threat = THREATS[self._study.norm](record.eps)
         maker: Crafting | Noise | Shuffling = Noise(threat)
@@ -108,7 +106,7 @@ class Pending:
         return MakeUnit(culprit, weight, self._bench, record, images, keys, inputs, maker)
 
     def _saved(self, record: SetRecord, rows: Any, versions: Sequence[Any]) -> SavedImages:
-        files = [self._bench.folder.image(record, self._images.ids[row]) for row in rows]
+        files = self._bench.folder.images(record, (self._images.ids[row] for row in rows))
         return SavedImages(files, versions)
 
     def scoring(self, target: str, *, clean: bool) -> Work:
@@ -116,8 +114,9 @@ class Pending:
         work, planned = Work(), set()
         for record in (record for record in self._plan.sets if (record.kind == "clean") == clean):
             cells = [cell for cell in record.cells if cell.target == target]
-            versions = self._holdings.versions(record) if cells else []
-            if None in versions:
+            if cells and record.key not in self._versions:
+                self._versions[record.key] = self._holdings.versions(record)
+            if None in (versions := self._versions.get(record.key, [])):
                 continue
             for cell in (cell for cell in cells if cell.key not in planned):
                 planned.add(cell.key)
@@ -163,3 +162,7 @@ class Pending:
         for start in range(0, len(done), size):
             if len(rows := start + np.flatnonzero(~np.array(done[start : start + size]))):
                 yield rows
+
+
+def _holds(file: Path, expected: str) -> bool:
+    return file.is_file() and digest(file.read_bytes()) == expected

@@ -22,8 +22,8 @@ from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.specs import split_members
 from spillover.study.crafts import Craft, list_crafts
-from spillover.study.images import Images, choose_size, sample_of, select, with_target_labels
-from spillover.study.inspection import Inspector, own_size
+from spillover.study.images import Images, sample_of, select, with_target_labels
+from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.settings import Study
 from spillover.study.sources import NamedPipeline, Source, as_network, load, parse_source
@@ -100,7 +100,6 @@ def set_up(study: Study, progress: Progress) -> Setup:
         name: parse_source(spec, trust_pickle=study.trust_pickle) for name, spec in specs.items()
     }
     first = next(iter(sources.values()))
-    model_size = input_size(first)
 
     scored: Split = "train" if study.protocol == "hog-paper" else "test"
     data, train = open_images(study.data, split=scored, label_base=study.label_base), None
@@ -125,7 +124,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
         )
 
     # An audit has chosen the size already, to suit its target.
-    size = (study.audit and data.size) or choose_size(study.size, images.own_sizes, model_size)
+    size = (study.audit and data.size) or size_for(first, study.size, images.own_sizes)
     images, train = images.resized(size), train and train.resized(size)
     sample = sample_of(images.set, size)
     classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
@@ -145,13 +144,6 @@ def set_up(study: Study, progress: Progress) -> Setup:
         sample,
         notes,
     )
-
-
-def input_size(source: Source) -> Size | None:
-    """The size that a model resizes its input to, if it has one."""
-    if isinstance(source, ModelFolder):
-        return source.card().input_size
-    return None if isinstance(source, NamedPipeline) else own_size(load(source), Classes(0))
 
 
 def _classes_to_label_with(surrogate: Source, train: Images | None, sample: Tensor) -> Classes:

@@ -111,7 +111,9 @@ class _Run:
             for site in dict.fromkeys(self.study.sweeps)
         ]
         self._do("Sweeping feature transformations", pending.sweeping(self.manifest.sweeps))
-        self.manifest.sets = assembly.complete_sets(plan.sets, self.holdings)
+        self.manifest.sets = plan.sets
+        if self.manifest.failures:
+            self.manifest.sets = assembly.complete_sets(plan.sets, self.holdings)
 
     def _do(self, label: str, work: Work) -> None:
         if work.weight:

@@ -10,9 +10,8 @@ from spillover.models.loading import NamedNetwork
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.study.fitting import FitUnit
-from spillover.study.images import Images, choose_size, sample_of
-from spillover.study.inspection import Inspector
-from spillover.study.preparation import input_size
+from spillover.study.images import Images, sample_of
+from spillover.study.inspection import Inspector, size_for
 from spillover.study.sources import NamedPipeline, parse_source
 
 
@@ -34,9 +33,8 @@ def train_model(
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Choose another --out, or delete it first.")
     choose_device(device)
-    model_size = input_size(source)
     images = Images.of(open_images(data, split="train", label_base=label_base))
-    chosen = choose_size(size, images.own_sizes, model_size)
+    chosen = size_for(source, size, images.own_sizes)
     images, sample = images.resized(chosen), sample_of(images.set, chosen)
     untrained = Inspector(images.set.classes, sample, can_train=True).untrained(model, source)
     unit = FitUnit(model, untrained, images, device, precision)

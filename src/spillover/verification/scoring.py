@@ -23,10 +23,9 @@ from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.report.statistics import mean_rate
 from spillover.study.chance import check_above_chance
-from spillover.study.images import choose_size, sample_of
-from spillover.study.inspection import Inspector
+from spillover.study.images import sample_of
+from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel
-from spillover.study.preparation import input_size
 from spillover.study.sources import (
     Loadable,
     NamedPipeline,
@@ -73,7 +72,7 @@ class Scorer:
         if not len(pairs):
             return [], notes
         data = pairs.clean
-        size = choose_size(self.size, sizes, input_size(source))
+        size = size_for(source, self.size, sizes)
         sample = sample_of(data, size)
         try:
             predict, classes = self._predictor(name, source, data.classes, sample)
