@@ -134,4 +134,18 @@ def test_a_surrogate_that_only_guesses_does_not_stop_an_audit(photos, tmp_path):
     confused[0].templates.neg_()
     options = {"surrogates": {"confused": confused}, "train": train, "defences": [], "quiet": True}
     results = sp.audit(tiny.names, photos, tmp_path / "audit", **SMALL | options)
-    assert any("confused" in line for line in results.manifest.audit.untested)
+    assert any("confused" in line for line in results.manifest.notes)
+
+
+def test_an_audit_keeps_its_folder_and_reports_only_its_last_command(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("spillover.api.save_run_outputs", lambda _results: None)
+    train = tiny.save_class_folders(tmp_path / "train", 6, seed=1)
+
+    def audit(name, eps):
+        options = SMALL | {"train": train, "defences": [], "eps": eps, "quiet": True}
+        return sp.audit({name: tiny.names}, photos, tmp_path / "audit", **options)
+
+    audit("mine", "16/255")
+    assert set(audit("mine", "4/255").table.eps) == {0, 4 / 255}
+    with pytest.raises(sp.InputError, match="holds an audit of mine"):
+        audit("other", "4/255")

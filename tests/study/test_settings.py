@@ -29,3 +29,19 @@ def test_values_come_as_python_programs_hold_them():
     )
     assert (study.attacks, study.budgets) == (["bim", "fgsm"], [4 / 255, 8 / 255])
     assert (study.seeds, study.all_defences, study.device) == ([0, 1], ["none"], "cpu")
+
+
+@pytest.mark.parametrize("field", ["defended", "allow_chance"])
+def test_settings_for_some_models_name_only_the_studys(field):
+    with pytest.raises(sp.InputError, match="Did you mean 'resnet18'"):
+        sp.Study(data="photos", surrogates="resnet18", **{field: ["resnet81"]})
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"size": [8, 12]}, {"allow_chance": ["net"]}, {"defended": "net"}, {"drop_earlier": True}],
+)
+def test_a_setting_without_an_option_is_repeated_in_python(setting):
+    command = sp.Study(data="photos", surrogates="net", **setting).command("out")
+    assert command.startswith("sp.run(")
+    assert f"{next(iter(setting))}=" in command

@@ -112,13 +112,19 @@ def audit_study(
         untested.append("Query attacks, which need the target's scores and an L∞ budget.")
     if (left := len(images) - (limit := study.limit or effort.images)) > 0:
         untested.append(f"The other {left:,} images. --limit sets how many are used.")
+    helpers = dict.fromkeys([*chosen, *(probe.model for probe in probes)])
     choices = {
-        "data": images.resized(size),
+        "data": images,
         "train": training,
+        "size": size,
         "surrogates": chosen,
         "controls": ["shuffled"],
         "limit": limit,
         "probes": probes,
+        "defended": [name],
+        "allow_chance": study.allow_chance or [helper for helper in helpers if helper != name],
+        # The verdict is on the budgets and attacks that were asked for.
+        "drop_earlier": True,
         "audit": AuditRecord(target=name, untested=untested, fail_above=fail_above),
     }
     return Study(**{field: getattr(study, field) for field in study.model_fields_set} | choices)

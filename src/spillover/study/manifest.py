@@ -157,3 +157,8 @@ class Manifest(BaseModel):
     """The cause, by name, for each model that failed."""
     device: str = ""
     libraries: dict[str, str] = {}
+
+    @property
+    def purpose(self) -> str:
+        """What the folder is for, which no later command may change."""
+        return f"an audit of {self.audit.target}" if self.audit else "a study, not an audit"

@@ -100,9 +100,8 @@ class Earlier:
             raise InputError(
                 f"{path} holds a study of other data ({before.data.source}). {_ELSEWHERE}."
             )
-        if (before.audit and before.audit.target) != (manifest.audit and manifest.audit.target):
-            held = f"an audit of {before.audit.target}" if before.audit else "a study, not an audit"
-            raise InputError(f"{path} holds {held}. {_ELSEWHERE}.")
+        if before.purpose != manifest.purpose:
+            raise InputError(f"{path} holds {before.purpose}. {_ELSEWHERE}.")
         was, now = (
             vars(each) | {"passes": each.study.get("passes")} for each in (before, manifest)
         )

@@ -103,6 +103,6 @@ class Plan:
         return record
 
     def _defences_for(self, record: SetRecord, target: str) -> list[str]:
-        if self._study.audit and target != self._study.audit.target:
+        if self._study.defended and target not in self._study.defended:
             return [NO_DEFENCE]
         return [NO_DEFENCE, record.through] if record.through else list(self.setup.defences)

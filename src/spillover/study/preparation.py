@@ -123,8 +123,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
             "The shuffled control moves perturbations between images. Give two or more."
         )
 
-    # An audit has chosen the size already, to suit its target.
-    size = (study.audit and data.size) or size_for(first, study.size, images.own_sizes)
+    size = size_for(first, study.size, images.own_sizes)
     images, train = images.resized(size), train and train.resized(size)
     sample = sample_of(images.set, size)
     classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)

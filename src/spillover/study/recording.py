@@ -31,7 +31,7 @@ def first_manifest(setup: Setup, command: str) -> Manifest:
         train=setup.train.record() if setup.train else None,
         overlap=setup.overlap,
         published=[study.published] if study.published else [],
-        audit=study.audit and study.audit.model_copy(deep=True),
+        audit=study.audit,
         notes=setup.notes,
         device=str(choose_device(study.device)),
         libraries=libraries,

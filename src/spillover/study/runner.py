@@ -170,7 +170,7 @@ class _Run:
         self.manifest.labelled_by, self.manifest.data = name, self.setup.images.record()
 
     def _check_accuracy(self, plan: Plan, model: StudyModel) -> None:
-        if self.study.allow_chance or model.name in self.manifest.failures:
+        if self.study.allow_chance is True or model.name in self.manifest.failures:
             return
         clean = plan.sets[0]
         (cell,) = (c for c in clean.cells if (c.defence, c.target) == (NO_DEFENCE, model.name))
@@ -179,10 +179,12 @@ class _Run:
         try:
             check_above_chance(model.name, labels, predictions, model.classes.count)
         except InputError:
-            audit = self.manifest.audit
-            if not audit or model.name == audit.target:
+            if model.name not in (self.study.allow_chance or []):
                 raise
-            audit.untested.append(f"A sound transfer from {model.name}, which missed your classes.")
+            self.manifest.notes.append(
+                f"{model.name} misses the classes of clean images, so its results, and the attacks "
+                "crafted on it, show little."
+            )
 
     def _calibrated(self, craft: Craft, model: StudyModel) -> Craft:
         recipe = craft.recipe
@@ -213,8 +215,7 @@ class _Run:
             forget_relabelled(earlier.manifest, manifest, earlier.relabelled(images), self.holdings)
             if not earlier.has_same_classes(images):
                 manifest.notes.append("The classes have changed, so earlier results are left out.")
-            elif not manifest.audit:
-                # An audit's verdict is on the budgets and attacks that it was asked for.
+            elif not self.study.drop_earlier:
                 keep_earlier(manifest, earlier.manifest, self.holdings)
         assembly.write_tables(folder, manifest, images, self.holdings)
         manifest.sweeps = [s for s in manifest.sweeps if None not in self.holdings.rows(s.key)]

@@ -60,7 +60,7 @@ class Study(BaseModel):
     defences: Annotated[list[str], Many] = []
     controls: Annotated[list[Annotated[Literal["clean", "noise", "shuffled"], AnyCase]], Many] = []
     seeds: Annotated[list[Seed], Many] = [0]
-    size: Side | None = None
+    size: Side | tuple[Side, Side] | None = None
     limit: Count | None = None
     norm: Annotated[Norm, AnyCase] = "linf"
     targeted: bool = False
@@ -74,12 +74,14 @@ class Study(BaseModel):
     chunk: Count | None = None
     shard: Count | None = None
     label_base: Literal[0, 1] | None = None
-    allow_chance: bool = False
+    allow_chance: bool | list[str] = False
     protocol: Annotated[Literal["held-out", "hog-paper"], AnyCase] = "held-out"
     one_per_class: bool = False
     select: Annotated[Literal["all", "all-correct"], AnyCase] = "all"
     sweeps: Annotated[list[str], Many] = []
     probes: list[Probe] = []
+    defended: Annotated[list[str], Many] = []
+    drop_earlier: bool = False
     trust_pickle: bool = False
     published: Published | None = None
     audit: AuditRecord | None = None
@@ -112,7 +114,11 @@ class Study(BaseModel):
         for name in self.named_attacks:
             if name in (CLEAN, NOISE) or name.startswith("shuffled"):
                 raise InputError(f"{name!r} is a control, not an attack. See --control.")
-        _ = self.budgets, self.models
+        _, models = self.budgets, self.models
+        may_guess = self.allow_chance if isinstance(self.allow_chance, list) else []
+        for name in (*self.defended, *may_guess):
+            if name not in models:
+                raise unknown("model", name, models, "It is not in this study.")
         return self
 
     @property
@@ -147,6 +153,11 @@ class Study(BaseModel):
         others = [name for name in self.defences if name.strip().lower() != NO_DEFENCE]
         return list(dict.fromkeys([NO_DEFENCE, *others]))
 
+    @property
+    def _goes_beyond_options(self) -> bool:
+        several = isinstance(self.size, tuple) or isinstance(self.allow_chance, list)
+        return bool(several or self.probes or self.defended or self.drop_earlier)
+
     def resolved(self) -> dict[str, Any]:
         """The settings as plain values. Python objects appear by name."""
         named = {
@@ -179,7 +190,9 @@ class Study(BaseModel):
         }
         given["eps"] = [spell_eps(eps, self.norm) for eps in self.budgets]
         inputs = [self.data, self.train or "", *(spec for some in specs.values() for spec in some)]
-        if self.probes or not all(isinstance(value, str | os.PathLike) for value in inputs):
+        if self._goes_beyond_options or not all(
+            isinstance(value, str | os.PathLike) for value in inputs
+        ):
             fields = ", ".join(f"{field}={value!r}" for field, value in given.items())
             return f"sp.run(sp.Study({fields}), out={str(out)!r})  # with your objects for names"
         words = ["spillover", "run"]
