@@ -133,14 +133,41 @@ def test_a_study_files_paths_are_its_own_and_options_override_it(photos, tmp_pat
     assert chosen.named_surrogates == {"tuned": "resnet18:epochs=2", "vgg16": "vgg16"}
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["list"], ["run", "--eps"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--help",
+        "list",
+        "run --eps",
+        "run --data photos --surrogate net --eps 16 --out run",
+        "audit --data photos --target net --eps 16 --out audit",
+    ],
+)
 def test_help_and_usage_errors_wait_for_no_heavy_import(arguments):
     script = (
         "import sys, atexit; from spillover.cli.app import main;"
         "atexit.register(lambda: print({'torch', 'pandas', 'numpy'} & set(sys.modules))); main()"
     )
-    ended = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
+    ended = subprocess.run([sys.executable, "-c", script, *arguments.split()], capture_output=True)
     assert ended.stdout.strip().endswith(b"set()")
+
+
+@pytest.mark.parametrize(
+    ("extra", "module", "options"),
+    [
+        ("dask", "distributed", ["--workers", 2]),
+        ("hf", "transformers", ["--target", "hf:owner/name"]),
+        ("onnx", "onnxruntime", ["--target", "mine.onnx"]),
+        ("skops", "skops.io", ["--target", "mine.skops"]),
+    ],
+)
+def test_a_missing_extra_names_its_install_command(
+    spillover, photos, tmp_path, monkeypatch, extra, module, options
+):
+    monkeypatch.setitem(sys.modules, module, None)
+    (tmp_path / f"mine.{extra}").touch()
+    status, _, errors = spillover("run", "--data", photos, *MODELS, *options, "--out", "run")
+    assert (status, f'pip install ".[{extra}]"' in errors) == (2, True)
 
 
 def test_an_audits_threshold_decides_its_status(spillover, photos, tmp_path):

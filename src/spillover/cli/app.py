@@ -124,11 +124,12 @@ def audit(
 ) -> None:
     """Measure how exposed your classifier is, and what each mitigation gains."""
     given = {name: value for name, value in locals().items() if value is not None}
-    from spillover.report.audit import exposure
     from spillover.study.audit import audit_study
 
     del given["out"]
     results = _run_and_print(audit_study(**given), out, _as_typed())
+    from spillover.report.audit import exposure
+
     if fail_above is not None and exposure(results) > fail_above:
         raise typer.Exit(TOO_EXPOSED)
 

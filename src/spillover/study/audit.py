@@ -1,67 +1,15 @@
-"""The study behind `spillover audit`: every attack that suits the target, at a bounded cost."""
+"""The study behind `spillover audit`."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from spillover.data.imageset import ImageSet
-from spillover.data.loading import open_images
-from spillover.data.splitting import stratified_split
 from spillover.errors import InputError
-from spillover.models.network import Size
-from spillover.study.access import Access
-from spillover.study.images import choose_size, sample_of, select
-from spillover.study.inspection import Inspector, own_size
-from spillover.study.manifest import AuditRecord
-from spillover.study.settings import Probe, Study
-from spillover.study.sources import NamedPipeline, load, parse_source
+from spillover.study.settings import Study
 
 BUDGETS = ("4/255", "8/255", "16/255")
 MITIGATIONS = ("jpeg", "median", "blur", "bit-depth", "randp:passes=3")
-SURROGATE, OTHER_SURROGATE, SURROGATE_SIZE = "resnet18.a1_in1k", "resnet34.a1_in1k", (224, 224)
+SURROGATE = "resnet18.a1_in1k"
 TRANSFER_ATTACK = "strong-10"
-WHITE_BOX_ATTACK = "apgd:steps=20"
-AWARE_ATTACK = "mi-fgsm+through:relative_step=0.25,draws=2"
-
-_SMALLEST_SURROGATE_SIDE = 64
-_SIZES_CHECKED = 256
-_ALWAYS_UNTESTED = (
-    "Changes that a budget on each pixel does not cover: patches, rotations, crops and printing.",
-    "Attacks on the training data, and query attacks that need only labels.",
-)
-_MAY_HAVE_SEEN = (
-    "Images known to be new to the target. No training images were named, so it may have seen "
-    "those that were attacked, which can make it look more accurate than it is."
-)
-
-
-@dataclass(frozen=True)
-class Effort:
-    """How much to do, so that a target of ResNet-18's cost takes ten minutes on two cores."""
-
-    size: Size
-
-    @property
-    def _pixels(self) -> int:
-        return max(self.size[0] * self.size[1], 48 * 48)
-
-    @property
-    def queries(self) -> int:
-        return 100 if self._pixels > 128 * 128 else 250 if self._pixels > 48 * 48 else 500
-
-    @property
-    def images(self) -> int:
-        forward_passes = 400 + 2 * self.queries
-        return max(round(1.5e9 / forward_passes / self._pixels), 32)
-
-    def fine_tuning(self, training_images: int) -> str:
-        enlarged = max(self.size) < _SMALLEST_SURROGATE_SIDE
-        pixels = _SMALLEST_SURROGATE_SIDE**2 if enlarged else self._pixels
-        epochs = min(7e7 / pixels / training_images, 10)
-        return f":epochs={epochs:.2g}" + f",size={_SMALLEST_SURROGATE_SIDE}" * enlarged
 
 
 def audit_study(
@@ -81,74 +29,7 @@ def audit_study(
     study = Study(data=data, surrogates=[SURROGATE], targets=target, **defaults | settings)
     if len(study.named_targets) != 1:
         raise InputError("An audit has one target. To compare several, use `spillover run`.")
-    ((name, spec),) = study.named_targets.items()
-    source = parse_source(spec, trust_pickle=study.trust_pickle)
-    model = None if isinstance(source, NamedPipeline) else load(source)
+    # Only now, so that a mistyped option does not wait for torch.
+    from spillover.study.audit_planning import planned
 
-    images = open_images(data, split="test", label_base=study.label_base)
-    training = _training_images(data if train is None else train, study, images, train is not None)
-    first, _ = select(images, _SIZES_CHECKED, ())
-    classes = (training or images).classes
-    size = choose_size(study.size, first.own_sizes, own_size(model, classes) or SURROGATE_SIZE)
-    sample = sample_of(first.set, size)
-    access = Access.to(name, source, model, Inspector(classes, sample, training is not None))
-    if not (training or images.labelled or access.imagenet):
-        raise InputError(
-            f"{images.source} has no labels, and {name} does not give ImageNet's classes. Put the "
-            "images in folders named after their classes, or name labelled ones with --train."
-        )
-
-    untested = [*_ALWAYS_UNTESTED, *[_MAY_HAVE_SEEN] * (training is None)]
-    if training is None and images.labelled and (access.twins or not access.imagenet):
-        training, images = stratified_split(images)
-    effort = Effort(size)
-    own = OTHER_SURROGATE if name.partition(":")[0] == SURROGATE else SURROGATE
-    tuning = effort.fine_tuning(len(training)) if training and not access.imagenet else ""
-    chosen = Study(data=data, surrogates=surrogates or {own: own + tuning}).named_surrogates
-    probes = _probes(name, access, study, next(iter(chosen)), queries or effort.queries)
-    if not access.gradients:
-        untested.append("White-box attacks, since the target gives no gradients.")
-    if not access.scores or study.norm != "linf":
-        untested.append("Query attacks, which need the target's scores and an L∞ budget.")
-    if (left := len(images) - (limit := study.limit or effort.images)) > 0:
-        untested.append(f"The other {left:,} images. --limit sets how many are used.")
-    helpers = dict.fromkeys([*chosen, *(probe.model for probe in probes)])
-    choices = {
-        "data": images,
-        "train": training,
-        "size": size,
-        "surrogates": chosen,
-        "controls": ["shuffled"],
-        "limit": limit,
-        "probes": probes,
-        "defended": [name],
-        "allow_chance": study.allow_chance or [helper for helper in helpers if helper != name],
-        # The verdict is on the budgets and attacks that were asked for.
-        "drop_earlier": True,
-        "audit": AuditRecord(target=name, untested=untested, fail_above=fail_above),
-    }
-    return Study(**{field: getattr(study, field) for field in study.model_fields_set} | choices)
-
-
-def _probes(target: str, access: Access, study: Study, surrogate: str, queries: int) -> list[Probe]:
-    """The attackers who know more than the classes."""
-    probes = [Probe(model=twin, attack=WHITE_BOX_ATTACK) for twin in access.twins]
-    if access.gradients:
-        probes.append(Probe(model=target, attack=WHITE_BOX_ATTACK))
-    if len(study.all_defences) > 1:
-        informed = target if access.gradients else [*access.twins, surrogate][0]
-        middle = sorted(study.budgets)[len(study.budgets) // 2]
-        probes.append(Probe(model=informed, attack=AWARE_ATTACK, eps=[middle]))
-    # Last, so that the gradient attacks share one prepared copy of the target.
-    if access.scores and study.norm == "linf":
-        probes.append(Probe(model=target, attack=f"square:queries={queries}"))
-    return probes
-
-
-def _training_images(given: Any, study: Study, test: ImageSet, named: bool) -> ImageSet | None:
-    """Those that were named, or else the data's own training split, if it has one."""
-    if not named and not (test.labelled and isinstance(given, str | os.PathLike)):
-        return None
-    training = open_images(given, split="train", label_base=study.label_base)
-    same = training.ids == test.ids and np.array_equal(training.head(1).read(), test.head(1).read())
-    return None if same and not named else training
+    return planned(study, train, surrogates, queries, fail_above)

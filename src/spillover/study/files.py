@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from spillover.data.loading import is_data_name
 from spillover.errors import InputError, unknown
 from spillover.specs import split_members, split_settings
 from spillover.study.presets import PRESETS, preset_summaries
@@ -107,6 +106,8 @@ def _read(source: str) -> dict[str, Any]:
 
 def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Paths in a study file are relative to that file."""
+    # The readers are slow to import, and a mistyped option should not wait for them.
+    from spillover.data.loading import is_data_name
 
     def locate(path: str) -> str:
         return os.path.normpath(folder / Path(path).expanduser())
