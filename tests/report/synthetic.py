@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from spillover.filenames import slug
 from spillover.report.results import Results
-from spillover.study.folder import DISTANCES_SCHEMA, PREDICTIONS_SCHEMA, RunFolder, slug
+from spillover.study.folder import DISTANCES_SCHEMA, PREDICTIONS_SCHEMA, RunFolder
 from spillover.study.manifest import CellRecord, DataRecord, Manifest, ModelRecord, SetRecord
 
 EPS = 8 / 255

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import spillover as sp
 from spillover.verification.pairing import Pairing, pair_by_name
 
 
@@ -36,3 +37,12 @@ def test_every_image_is_accounted_for_once(clean, adversarial):
     right = [*pairs.values(), *extra, *(row for _, rows in ambiguous for row in rows)]
     assert (sorted(left), sorted(right)) == ([*range(len(clean))], [*range(len(adversarial))])
     assert all(adversarial[pairs[clean.index(n)]] == n for n in set(clean) & set(adversarial))
+
+
+def test_a_runs_own_images_pair_whatever_their_ids(run, photos):
+    names = ["ant/12:30", "ant/12?30", "ant/dot.", "bee/con", "bee/" + "é" * 100, "cat/a|b/c"]
+    for name, file in zip(names, sorted(photos.rglob("*.png")), strict=False):
+        (photos / name).parent.mkdir(exist_ok=True)
+        file.rename(photos / f"{name}.png")
+    images = run(allow_chance=True).folder.path / "images"
+    assert sp.verify(photos, images, "8/255", quiet=True).counts == {"ok": 12}

@@ -19,6 +19,7 @@ from spillover.classical.pipelines import HogLinearSvm, HogPipeline, Searchable
 from spillover.classical.search import FOLDS, grid_search
 from spillover.data.imageset import ImageSet
 from spillover.errors import blaming_the_model
+from spillover.filenames import slug
 from spillover.models.classifier import to_images, to_pixels
 from spillover.models.devices import Precision, choose_device
 from spillover.models.stored import ModelCard, ModelFolder
@@ -26,7 +27,6 @@ from spillover.models.training import train_network
 from spillover.progress import Advance
 from spillover.randomness import Draws
 from spillover.storage import cache_folder, key_of, remove_partial_files
-from spillover.study.folder import slug
 from spillover.study.images import Images
 from spillover.study.models import Untrained
 from spillover.study.sources import NamedPipeline

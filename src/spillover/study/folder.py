@@ -1,7 +1,6 @@
 """The run folder's layout, and reading what it stores."""
 
 import json
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from spillover.errors import InputError, describe
-from spillover.storage import key_of, write_atomically
+from spillover.filenames import saved_id
+from spillover.storage import write_atomically
 from spillover.study.manifest import FORMAT_VERSION, Manifest, SetRecord
 
 _NAME = pa.dictionary(pa.int32(), pa.string())
@@ -46,29 +46,6 @@ DISTANCES_SCHEMA = pa.schema(
     ]
 )
 
-_LONGEST_NAME_BYTES = 160
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-
-
-def _safe(text: str, forbidden: str) -> str:
-    """`text` as one file name on any system; a hash keeps changed names apart."""
-    name = re.sub(forbidden, "-", text).strip(". ")
-    name = name.encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
-    if name and name == text and not _WINDOWS_DEVICE.fullmatch(name):
-        return name
-    return f"{name.replace('.', '-').strip('-')}-{key_of(text)[:8]}".lstrip("-")
-
-
-def slug(spec: str) -> str:
-    """A model's or an attack's folder name."""
-    return _safe(spec, r"[^\w.+-]+")
-
-
-def image_file(image_id: str) -> str:
-    """An image's path within its set's folder. Slashes in the id become folders."""
-    parts = (_safe(part, r'[\\:*?"<>|\x00-\x1f]+') for part in image_id.split("/"))
-    return "/".join(parts) + ".png"
-
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -97,7 +74,7 @@ class RunFolder:
 
     def original(self, image_id: str) -> Path:
         """The clean copy of an image in the manifest's `gallery`."""
-        return self.path / "gallery" / image_file(image_id)
+        return self.path / "gallery" / f"{saved_id(image_id)}.png"
 
     def image(self, record: SetRecord, image_id: str) -> Path:
         return self.images(record, [image_id])[0]
@@ -107,7 +84,7 @@ class RunFolder:
         folder = self.path / str(record.folder)
         if not folder.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{self.manifest_file} names images outside its own folder.")
-        return [folder / image_file(image_id) for image_id in ids]
+        return [folder / f"{saved_id(image_id)}.png" for image_id in ids]
 
     def read_manifest(self) -> Manifest:
         try:

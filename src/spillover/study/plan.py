@@ -6,10 +6,10 @@ from typing import Any
 from spillover import __version__
 from spillover.attacks.recipe import Recipe
 from spillover.budgets import spell_eps
+from spillover.filenames import slug
 from spillover.fingerprint import fingerprint
 from spillover.storage import digest, key_of
 from spillover.study.crafts import Craft
-from spillover.study.folder import slug
 from spillover.study.images import Images
 from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, CellRecord, SetRecord, shuffled
 from spillover.study.models import StudyModel

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 from spillover.data.files import caseless, has_image_suffix
+from spillover.filenames import saved_id
 
 
 class Pairing(NamedTuple):
@@ -23,10 +25,13 @@ def pair_by_name(clean: Sequence[str], adversarial: Sequence[str]) -> Pairing:
     deepest = max(name.count("/") for name in (*clean, *adversarial)) + 1
     keys: list[Callable[[str], Hashable]] = [str]
     keys += [partial(_ending, parts=parts) for parts in range(deepest, 0, -1)]
+    # A run saves an image under another name if its id is not a file name on every system.
+    saved = [saved_id(name) for name in clean]
+    spellings = [clean] if saved == list(clean) else [saved, clean]
     pairs: dict[int, int] = {}
     groups = [(list(range(len(clean))), list(range(len(adversarial))))]
-    for key in keys:
-        originals = _grouped(clean, (row for rows, _ in groups for row in rows), key)
+    for key, names in product(keys, spellings):
+        originals = _grouped(names, (row for rows, _ in groups for row in rows), key)
         changed = _grouped(adversarial, (row for _, rows in groups for row in rows), key)
         groups = []
         for name in originals | changed:
