@@ -63,6 +63,26 @@ def test_exposure_is_each_images_worst_case_by_attacker(tmp_path):
     assert "Plain noise of the same size gets 14.0%, which explains 20% of" in words(results)
 
 
+def test_an_image_that_only_a_control_fools_is_lost(tmp_path):
+    answers = {}
+    for attack, surrogate, eps, undefended, defended in [
+        ("clean", "", 0, [], []),
+        ("noise", "", EPS, range(5, 30), range(50, 60)),
+        ("dim", "cnn", EPS, range(10), range(5)),
+        ("shuffled(dim)", "cnn", EPS, range(25, 40), range(58, 62)),
+    ]:
+        answers[cell(attack, "mine", surrogate, eps)] = lost(undefended)
+        answers[cell(attack, "mine", surrogate, eps, defence=JPEG)] = lost(defended)
+    results = write_run(tmp_path, [0] * 110, answers, audit=AuditRecord(target="mine"))
+    rows = results.exposure.set_index("attacker")
+    assert dict(rows.success_rate) == pytest.approx({"any": 0.4, "transfer": 0.1, "noise": 0.25})
+    assert rows.difference["any"] == pytest.approx(0.1 - 0.25)
+    (row,) = results.mitigations.itertuples()
+    assert (110 * row.undefended_accuracy, 110 * row.adversarial_accuracy) == pytest.approx(
+        (60, 83)
+    )
+
+
 def test_a_mitigation_meets_the_unaware_and_the_aware_attacker(tmp_path):
     results = audited(tmp_path)
     rows = results.mitigations.set_index(["eps", "defence", "attacker"]).sort_index()

@@ -57,8 +57,7 @@ def test_exposure_is_the_worst_case_and_aware_attacks_meet_their_own_defence(pho
     results = sp.audit({"mine": tiny.second}, photos, tmp_path / "audit", **SMALL | options)
     rows = results.predictions.query("target == 'mine' and defence == 'none'")
     right = rows.query("attack == 'clean' and prediction == label").id
-    attacked = rows[(rows.surrogate != "") & ~rows.attack.str.startswith("shuffled")]
-    fooled = attacked.query("prediction != label and eps > 0.06").id
+    fooled = rows.query("prediction != label and eps > 0.06").id
     assert exposure(results) == pytest.approx(right.isin(fooled).mean())
 
     scored = {

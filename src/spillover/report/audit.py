@@ -8,7 +8,7 @@ import pandas as pd
 from spillover.errors import InputError
 from spillover.report.comparisons import with_verdicts
 from spillover.report.outcomes import Condition, Outcomes
-from spillover.report.rates import ACCURACY, SUCCESS
+from spillover.report.rates import ACCURACY, SUCCESS, controls
 from spillover.report.statistics import Difference, mean_rate, paired_difference
 from spillover.report.worst_case import Counts, tally
 from spillover.study.manifest import NO_DEFENCE, NOISE
@@ -33,11 +33,11 @@ def exposure(results: "Results") -> float:
 
 
 def by_attacker(outcomes: Outcomes, target: str | None) -> pd.DataFrame:
-    """The worst case of all attacks, of each kind of attacker and of noise, each less noise's."""
+    """The worst case in all, by kind of attacker and of noise, with the attacks' lead on noise."""
     records = []
     for eps, attacks in _attacks_on(outcomes, target, NO_DEFENCE).items():
         assert target is not None
-        noise = [attacks[0].noise] if target in outcomes.rows.get(attacks[0].noise, {}) else []
+        noise = [attacks[0].noise] if _met(outcomes, target, attacks[0].noise) else []
         attackers = {ANY: attacks} | {
             kind: [attack for attack in attacks if _attacker(outcomes, attack, target) == kind]
             for kind in (TRANSFER, QUERIES, WHITE_BOX)
@@ -45,7 +45,8 @@ def by_attacker(outcomes: Outcomes, target: str | None) -> pd.DataFrame:
         for name, tried in (attackers | {NOISE: noise}).items():
             if not tried:
                 continue
-            (own,) = _worst(outcomes, target, tried)
+            counted = _with_controls(outcomes, target, tried) if name == ANY else tried
+            (own,) = _worst(outcomes, target, counted)
             margin: Sequence[float] = [float("nan")] * 4
             if noise and name != NOISE:
                 a, b = _worst(outcomes, target, tried, noise)
@@ -82,8 +83,10 @@ def _mitigation(outcomes: Outcomes, target: str, defence: str) -> Iterator[tuple
         for attacker, tried in [(UNAWARE, unaware), (AWARE, adapted and unaware + adapted)]:
             if not tried:
                 continue
-            bare = [attack._replace(defence=NO_DEFENCE) for attack in tried]
-            behind, without = _worst(outcomes, target, tried, bare)
+            faced = _with_controls(outcomes, target, tried)
+            faced = [c for c in faced if _met(outcomes, target, c._replace(defence=NO_DEFENCE))]
+            bare = [condition._replace(defence=NO_DEFENCE) for condition in faced]
+            behind, without = _worst(outcomes, target, faced, bare)
             yield (
                 *(eps, defence, attacker, len(tried)),
                 mean_rate(behind.eligible, behind.scored).rate,
@@ -103,6 +106,18 @@ def _attacks_on(
         if attack.defence == defence and target in outcomes.rows[attack]:
             found.setdefault(attack.eps, []).append(attack)
     return found
+
+
+def _with_controls(
+    outcomes: Outcomes, target: str, attacks: Sequence[Condition]
+) -> list[Condition]:
+    """A control stays within the budget too, so an image that it fools is lost."""
+    theirs = dict.fromkeys(control for attack in attacks for control in controls(outcomes, attack))
+    return [*attacks, *(control for control in theirs if _met(outcomes, target, control))]
+
+
+def _met(outcomes: Outcomes, target: str, condition: Condition) -> bool:
+    return target in outcomes.rows.get(condition, {})
 
 
 def _attacker(outcomes: Outcomes, attack: Condition, target: str) -> str:

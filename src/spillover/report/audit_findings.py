@@ -67,7 +67,7 @@ def _exposure(focus: Focus) -> Iterator[str]:
     ]
     yield (
         f"When clean, it gets {rows[-1].n_correct:,} of {rows[-1].n:,} images right. Its exposure, "
-        "the share of those on which some attack succeeds (with a 95% interval), is "
+        "the share of those that some attack or control fools (with a 95% interval), is "
         f"{listed(rates, _MOST_NAMES)}."
     )
     meaning = "is the most that any pixel may change"
@@ -102,7 +102,7 @@ def _noise(focus: Focus, worst: Any) -> Iterator[str]:
 
 
 def explained(noise: float, exposure: float) -> float:
-    return min(noise / exposure, 1) if exposure else float("nan")
+    return noise / exposure if exposure else float("nan")
 
 
 def _mitigations(focus: Focus) -> Iterator[str]:

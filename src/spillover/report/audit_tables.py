@@ -17,7 +17,7 @@ from spillover.report.tables import PAIRED, difference_cell, from_lines
 from spillover.report.wording import budget, number, percent, points, signed_interval
 from spillover.study.manifest import NOISE
 
-_ATTACKERS = {ANY: "any attack", NOISE: "plain noise"}
+_ATTACKERS = {ANY: "any attack or control", NOISE: "plain noise"}
 
 
 def sections(focus: Focus) -> list[Section]:
@@ -96,7 +96,7 @@ def _mitigation_table(focus: Focus, eps: float) -> Table:
         attackers += f"; the {AWARE} one also attacks through it"
     caption = (
         f"Accuracy (%) is the share of all {rows.n.max():,} images that stay right under every "
-        f"attack, and the gain is over no mitigation. {attackers}. {PAIRED}"
+        f"attack and control, and the gain is over no mitigation. {attackers}. {PAIRED}"
     )
     return from_lines(
         f"Mitigations {focus.at(eps)}",
