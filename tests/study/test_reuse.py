@@ -210,6 +210,16 @@ def test_a_corrected_label_costs_earlier_attacks_only_that_image(run):
     for _ in range(2):
         results = run(data=(pixels, np.r_[1, labels[1:]]), attacks=["bim"])
         assert cell(results, attack="pgd:steps=4", target="second").n == 11
+        assert "fewer images" in results.manifest.notes[0]
+
+
+def test_an_earlier_shuffled_cell_that_a_higher_limit_shrinks_is_noted(run):
+    run(controls=["shuffled"], limit=6)
+    assert not run(targets=[], limit=9).manifest.notes
+    results = run(controls=["shuffled"], targets=[])
+    assert cell(results, attack="shuffled(pgd:steps=4)", target="second").n < 6
+    assert "fewer images" in results.manifest.notes[0]
+    assert not run(controls=["shuffled"]).manifest.notes
 
 
 def test_cells_of_a_changed_model_are_left_out_with_a_note(run):

@@ -13,7 +13,7 @@ def keep_earlier(manifest: Manifest, earlier: Manifest, holdings: Holdings) -> N
     doubtful = {*manifest.failures, *({m.name for m in earlier.shelved_models} - models.keys())}
     recipes = {(s.surrogate, s.attack): s.recipe_fingerprint for s in manifest.sets}
     current = {_identity(record): record for record in manifest.sets}
-    kept = dropped = 0
+    kept = dropped = shrunk = 0
     for old in earlier.sets + earlier.shelved_sets:
         record = current.setdefault(_identity(old), old.model_copy(update={"cells": []}))
         named = {(cell.defence, cell.target) for cell in record.cells}
@@ -29,6 +29,7 @@ def keep_earlier(manifest: Manifest, earlier: Manifest, holdings: Holdings) -> N
             else:
                 record.cells.append(cell)
                 kept += 1
+                shrunk += len(found) - found.count(None) < cell.images
         if shelved:
             manifest.shelved_sets.append(old.model_copy(update={"cells": shelved}))
 
@@ -40,6 +41,11 @@ def keep_earlier(manifest: Manifest, earlier: Manifest, holdings: Holdings) -> N
         manifest.notes.append(
             f"Left out of this folder's earlier results, since their model, attack or images have "
             f"changed: {dropped} cells. Run their command again to bring them up to date."
+        )
+    if shrunk:
+        manifest.notes.append(
+            "Scored on fewer images than before, since some images, labels or shuffled pairs have "
+            f"changed: {shrunk} earlier cells. Run their command again to bring them up to date."
         )
     if kept:
         scored = {cell.target for record in manifest.sets for cell in record.cells}

@@ -75,6 +75,8 @@ class CellRecord(BaseModel):
     target: str
     white_box: bool
     key: str
+    images: int = 0
+    """How many images the last command that named it scored, or 0 if that is not known."""
 
 
 class SetRecord(BaseModel):

@@ -98,6 +98,7 @@ class Plan:
                         target=target.name,
                         white_box=any(m.identities & crafted_on for m in answering),
                         key=key_of(record.key, identity, defence, seed),
+                        images=len(self.setup.images),
                     )
                 )
         return record
