@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from spillover.models import accelerate as acceleration
-from spillover.models import winograd
+from spillover.models import sparse, winograd
 from spillover.models.network import Network, frozen_copy, resize
 from spillover.models.packing import pack_convolutions
 
@@ -44,12 +44,45 @@ def test_packed_convolutions_and_their_gradients(channels, kernel, stride, paddi
     assert_packed_like_plain(convolution, torch.randn(2, channels, *size))
 
 
+@pytest.mark.parametrize(("side", "stride"), [(3, 2), (4, 4), (7, 2), (11, 4)])
+@pytest.mark.parametrize("size", [(11, 11), (12, 13), (14, 15)])
+def test_stems_and_kernels_that_cover_their_whole_input(side, stride, size):
+    torch.manual_seed(0)
+    assert_packed_like_plain(nn.Conv2d(3, 16, side, stride), torch.randn(2, 3, *size))
+
+
 @given(st.integers(1, 4), pairs(14, 45), pairs(0, 2), st.booleans())
 def test_winograd_convolutions_and_their_gradients(count, size, padding, bias):
     torch.manual_seed(0)
     convolution = nn.Conv2d(35, 40, 3, padding=padding, bias=bias)
-    assert winograd.pays(convolution.weight, *size)
+    assert winograd.relative_time(convolution.weight, (1, 1), *size) < 1
     assert_packed_like_plain(convolution, torch.randn(count, 35, *size))
+
+
+@given(
+    st.sampled_from([16, 48, 64, 144]),
+    st.sampled_from([3, 48, 70, 96, 200]),
+    pairs(1, 4),
+    pairs(1, 3),
+    pairs(0, 3),
+    pairs(4, 18),
+    st.sampled_from([0, 0.1, 1]),
+    st.booleans(),
+)
+def test_sparse_convolutions(channels, outputs, kernel, stride, padding, size, density, bias):
+    torch.manual_seed(0)
+    convolution = nn.Conv2d(channels, outputs, kernel, stride, padding, bias=bias)
+    maps = torch.randn(3, channels, *size) * (torch.rand(3, channels, *size) < density)
+    kernel = sparse.SparseKernel(convolution.weight, convolution.bias, padding, stride)
+    found = kernel(maps.contiguous(memory_format=torch.channels_last))
+    torch.testing.assert_close(found, convolution(maps))
+
+
+def test_a_sparse_convolution_passes_on_what_is_not_a_number():
+    maps = torch.zeros(1, 16, 2, 2).contiguous(memory_format=torch.channels_last)
+    maps[0, 5, 1, 0] = torch.nan
+    found = sparse.SparseKernel(torch.ones(4, 16, 1, 1), None, (0, 0), (1, 1))(maps)
+    assert found.isnan().all(1).flatten().tolist() == [False, False, True, False]
 
 
 def with_statistics(model):
@@ -71,7 +104,9 @@ NETWORKS = {
 
 
 @pytest.mark.parametrize("name", NETWORKS)
-def test_every_rewrite_holds_on_images_that_it_was_not_checked_on(name):
+@pytest.mark.parametrize("dense_speed", [0, torch.inf], ids=["skipping zeros", "dense"])
+def test_every_rewrite_holds_on_images_that_it_was_not_checked_on(name, dense_speed, monkeypatch):
+    monkeypatch.setattr(sparse, "_DENSE_SPEED", dense_speed)
     torch.manual_seed(0)
     images = torch.rand(4, 3, 64, 64)
     original = frozen_copy(with_statistics(NETWORKS[name]()), images)
@@ -114,7 +149,7 @@ def test_bfloat16_keeps_the_logits_in_float32_and_the_gradients_direction(monkey
     images = torch.rand(3, 3, 16, 16)
     layers = nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(392, 5)
     original = frozen_copy(with_statistics(nn.Sequential(*layers)), images)
-    fast = acceleration.accelerate(original, images[:1], bfloat16=True, head="4")
+    fast = acceleration.accelerate(original, images[:1], bfloat16=True, head=["4"])
     with fast.borrowed() as network:
         logits, gradient = behaviour(network, images)
     assert "bfloat16" in fast.rewrites

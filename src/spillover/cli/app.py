@@ -145,10 +145,8 @@ def _run_and_print(study: Any, out: Path, command: str | None) -> Any:
     from rich.console import Console
 
     from spillover import api
-    from spillover.models.devices import keep_freed_memory
     from spillover.report.terminal import print_results
 
-    keep_freed_memory()
     # The libraries' objects are then skipped by the collection that frees each model.
     gc.freeze()
     try:

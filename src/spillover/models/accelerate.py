@@ -71,7 +71,7 @@ def accelerate(
     *,
     bfloat16: bool = False,
     gradients: bool = True,
-    head: str | Collection[str] = (),
+    head: Collection[str] = (),
     tapped: Collection[str] = (),
 ) -> FastNetwork:
     """A faster copy of a frozen network, with the rewrites that hold for it.
@@ -84,8 +84,7 @@ def accelerate(
     }
     packing: Rewrites = {"packed weights": pack_convolutions} if sample.is_cpu else {}
     if bfloat16 and sample.dtype == torch.float32 and fast_at_bfloat16(sample.device):
-        heads = [head] if isinstance(head, str) else head
-        rounded: Rewrites = {"bfloat16": lambda network: _use_bfloat16(network, heads)}
+        rounded: Rewrites = {"bfloat16": lambda network: _use_bfloat16(network, head)}
         stages = [(exact, _FLOAT32), (rounded | packing, _BFLOAT16)]
     else:
         stages = [(exact | packing, _FLOAT32)]

@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spillover.models import winograd
+from spillover.models import sparse, winograd
 from spillover.models.network import Network
 
 Pair = tuple[int, int]
@@ -51,12 +51,19 @@ class _Kernel:
         self._by_layout: dict[bytes, Tensor] = {}
 
     def __call__(self, inputs: Tensor) -> Any:
-        if self._stride == (1, 1) and winograd.pays(self._weight, *inputs.shape[2:]):
-            return self._winograd(inputs)
         inputs = inputs.contiguous(memory_format=torch.channels_last)
+        tiled = winograd.relative_time(self._weight, self._stride, *inputs.shape[2:])
+        if sparse.relative_time(self._weight, inputs) < min(tiled, 1):
+            return self._sparse(inputs)
+        if tiled < 1:
+            return self._winograd(inputs)
         return torch.ops.mkldnn._convolution_pointwise(
             inputs, self._packed(inputs.shape), self._bias, *self._geometry, "none", [], ""
         )
+
+    @cached_property
+    def _sparse(self) -> sparse.SparseKernel:
+        return sparse.SparseKernel(self._weight, self._bias, self._padding, self._stride)
 
     @cached_property
     def _winograd(self) -> winograd.WinogradKernel:
@@ -78,7 +85,12 @@ class _PackedConv2d(nn.Conv2d):
     padding: Pair
 
     def forward(self, input: Tensor) -> Any:
-        return _Convolution.apply(input.to(self.weight.dtype), self)
+        input = input.to(self.weight.dtype)
+        if input.shape[2:] == self.kernel_size and self.padding == (0, 0):
+            # A linear layer in all but name. VGG's is too large to repay packing.
+            rows, weight = (each.permute(0, 2, 3, 1).flatten(1) for each in (input, self.weight))
+            return F.linear(rows, weight, self.bias).view(len(input), -1, 1, 1)
+        return _Convolution.apply(input, self)
 
     def convolve(self, inputs: Tensor) -> Any:
         if "forward" not in self.kernels:
@@ -111,16 +123,25 @@ class _PackedConv2d(nn.Conv2d):
         return padded[:, :, top : top + height, left : left + width]
 
     def _stem_gradient(self, gradient: Tensor, shape: torch.Size) -> Tensor:
-        """One dense convolution gives the stride² interleaved grids of input pixels as channels."""
+        """One convolution gives each square of input pixels as its channels.
+
+        A square spans one stride, or two where that would be too few channels to fill a vector.
+        """
         stride = self.stride[0]
+        span = 2 if stride == 2 else 1
         if "backward" not in self.kernels:
             height, width = self.kernel_size
             padded = F.pad(self.weight, (0, -width % stride, 0, -height % stride))
             grids = F.pixel_unshuffle(padded, stride).transpose(0, 1).flip(2, 3)
-            margins = [side - 1 for side in grids.shape[2:]]
-            self.kernels["backward"] = _Kernel(grids, None, margins, (1, 1))
-        full = F.pixel_shuffle(self.kernels["backward"](gradient), stride)
-        top, left = self.padding
+            shifts = [(x, span - 1 - x, y, span - 1 - y) for y, x in np.ndindex(span, span)]
+            squares = torch.stack([F.pad(grids, shift) for shift in shifts])
+            # To pixel_shuffle's order: channel, then down and across, each as stride and pixel.
+            squares = squares.view(span, span, -1, stride, stride, *squares.shape[2:])
+            squares = squares.permute(2, 0, 3, 1, 4, 5, 6, 7).flatten(0, 4)
+            margins = [side - 1 for side in squares.shape[2:]]
+            self.kernels["backward"] = _Kernel(squares, None, margins, (span, span))
+        full = F.pixel_shuffle(self.kernels["backward"](gradient), span * stride)
+        top, left = (padding + (span - 1) * stride for padding in self.padding)
         bottom, right = shape[2] + top - full.shape[2], shape[3] + left - full.shape[3]
         return F.pad(full, (-left, right, -top, bottom))
 

@@ -19,6 +19,8 @@ _FEWEST_CHANNELS = 32
 _CHANNELS_PER_TILE = 128
 # Few enough to stay in the cache, and enough to repay reading the weights.
 _TILES_AT_ONCE = 96
+# Measured in multiply-adds of a direct convolution: each product, and each value transformed.
+_PRODUCT_COST, _TRANSFORM_COST = 1.3, 24
 
 
 def _transforms() -> list[Any]:
@@ -37,16 +39,22 @@ _AT, _G, _BT = _transforms()
 _compiled = njit(cache=True, nogil=True, fastmath={"contract"})
 
 
-def pays(weight: Tensor, height: int, width: int) -> bool:
-    """Whether maps this large repay the transforms, the partial tiles and the larger weights."""
+def relative_time(weight: Tensor, stride: Sequence[int], height: int, width: int) -> float:
+    """The expected time on maps of this size, as a share of a direct convolution's.
+
+    It is infinite where the transforms, the partial tiles or the larger weights are not repaid.
+    """
+    outputs, inputs = weight.shape[:2]
     tiles = _tiles(height) * _tiles(width)
-    return (
-        weight.dtype == torch.float32
-        and weight.shape[2:] == (3, 3)
-        and min(weight.shape[:2]) >= _FEWEST_CHANNELS
-        and max(weight.shape[:2]) <= tiles * _CHANNELS_PER_TILE
-        and 2 * tiles * _PATCH**2 <= 9 * height * width
-    )
+    products = tiles * _PATCH**2 / (9 * height * width)
+    if (
+        (weight.dtype, *weight.shape[2:], *stride) != (torch.float32, 3, 3, 1, 1)
+        or min(outputs, inputs) < _FEWEST_CHANNELS
+        or max(outputs, inputs) > tiles * _CHANNELS_PER_TILE
+        or products > 0.5
+    ):
+        return np.inf
+    return products * (_PRODUCT_COST + _TRANSFORM_COST * (1 / inputs + 1 / outputs))
 
 
 class WinogradKernel:

@@ -1,0 +1,104 @@
+"""Vector instructions for Numba kernels, where its own vectoriser cannot find them.
+
+Each takes a C-contiguous float32 array and an offset into its values, which is not checked.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+RUN = 16
+"""The floats in a cache line, which are handled as one vector."""
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_VECTOR = ir.VectorType(ir.FloatType(), RUN)
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> Any:
+    return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
+
+
+def _run(builder: Any, address: Any, number: int = 0) -> Any:
+    return builder.gep(builder.bitcast(address, _VECTOR.as_pointer()), [_INT64(number)])
+
+
+@intrinsic
+def nonzero_bits(_typing: Any, values: Any, at: Any) -> Any:
+    """A bit for each value of one run, set unless that value is zero."""
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        run = builder.load(_run(builder, _address(context, builder, values, *arguments)), align=4)
+        flags = builder.fcmp_unordered("!=", run, _VECTOR(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(RUN)), _INT64)
+
+    return types.uint64(values, types.intp), emit
+
+
+@intrinsic
+def prefetch(_typing: Any, values: Any, at: Any) -> Any:
+    """Starts to fetch one run into the cache. An offset past the end is harmless."""
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, values, *arguments), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
+        builder.call(function, [address, read, second_level, data])
+
+    return types.none(values, types.intp), emit
+
+
+@intrinsic
+def add_marked_rows(
+    _typing: Any,
+    sums: Any,
+    to: Any,
+    values: Any,
+    at: Any,
+    rows: Any,
+    top: Any,
+    marks: Any,
+    runs: Any,
+) -> Any:
+    """For each bit i of `marks`, adds values[at + i] times row i after `top` to the sums at `to`.
+
+    A row has `len(runs)` runs. That is part of a tuple's type, so the sums can stay in registers.
+    """
+
+    def emit(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        target, factors, matrix = (
+            _address(context, builder, kind, *arguments[2 * i : 2 * i + 2])
+            for i, kind in enumerate((sums, values, rows))
+        )
+        places = [_run(builder, target, run) for run in range(len(runs))]
+        totals = [cgutils.alloca_once_value(builder, builder.load(p, align=4)) for p in places]
+        left = cgutils.alloca_once_value(builder, arguments[6])
+        test, body, end = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+
+        builder.position_at_end(test)
+        bits = builder.load(left)
+        builder.cbranch(builder.icmp_unsigned("!=", bits, _INT64(0)), body, end)
+
+        builder.position_at_end(body)
+        lowest = builder.cttz(bits, cgutils.true_bit)
+        value = builder.load(builder.gep(factors, [lowest]))
+        factor = builder.insert_element(_VECTOR(None), value, _INT32(0))
+        factor = builder.shuffle_vector(factor, factor, ir.VectorType(_INT32, RUN)(None))
+        row = builder.gep(matrix, [builder.mul(lowest, _INT64(len(runs) * RUN))])
+        for run, total in enumerate(totals):
+            weights = builder.load(_run(builder, row, run), align=4)
+            product = builder.fmul(factor, weights, flags=["contract"])
+            builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+        builder.store(builder.and_(bits, builder.sub(bits, _INT64(1))), left)
+        builder.branch(test)
+
+        builder.position_at_end(end)
+        for place, total in zip(places, totals, strict=True):
+            builder.store(builder.load(total), place, align=4)
+
+    index = types.intp
+    return types.none(sums, index, values, index, rows, index, types.uint64, runs), emit
