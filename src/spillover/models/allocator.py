@@ -1,4 +1,4 @@
-"""Reusing the memory of freed tensors, which glibc would return to the system and fault in again."""
+"""Reusing the memory of freed tensors, which glibc would give back and then fault in again."""
 
 import ctypes
 import platform

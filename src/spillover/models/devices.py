@@ -13,7 +13,7 @@ from spillover.models.allocator import keeping_freed_memory
 Precision = Literal["auto", "float32"]
 
 # Pixels in a chunk. A CPU is fastest while activations stay in its cache; a GPU needs filling.
-_CHUNK_PIXELS = {"cpu": 4 * 224 * 224, "cuda": 128 * 224 * 224, "mps": 32 * 224 * 224}
+_CHUNK_PIXELS = {"cpu": 4 * 299 * 299, "cuda": 128 * 224 * 224, "mps": 32 * 224 * 224}
 _LARGEST_CHUNK = 1024
 
 
