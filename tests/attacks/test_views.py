@@ -12,7 +12,7 @@ from scipy import fft, ndimage, stats
 from attacks.tiny import EPS, assert_same, batch, cnn, gradient, rows_for, watch
 from spillover.attacks.views import operators
 from spillover.attacks.views.blocks import BSR, SIA, PatchOut
-from spillover.attacks.views.noise import SSM, Jitter
+from spillover.attacks.views.noise import SSM, Damp, Jitter
 from spillover.attacks.views.operators import OPERATORS, OPS
 from spillover.attacks.views.resizing import DEM, DIM, Affine
 
@@ -179,6 +179,14 @@ def test_jitter():
     assert stats.kstest(noise.flatten(), "uniform", (-2 * EPS, 4 * EPS)).pvalue > 0.001
     assert stats.kstest(gains[:, :, 0, 0].flatten(), "uniform", (0.7, 0.6)).pvalue > 0.001
     assert torch.equal(gains, gains[:, :, :1, :1].expand_as(gains))
+    faded = Jitter(noise=0, fade=0.6)(images, rows_for(images))
+    assert stats.kstest(faded[:, 0, 0, 0], "uniform", (0.7, 0.3)).pvalue > 0.001
+    assert torch.equal(faded, faded[:, :1, :1, :1].expand_as(faded))
+
+
+def test_damp_shows_a_share_of_the_perturbation():
+    clean = torch.rand(2, 3, 4, 4, generator=torch.Generator().manual_seed(0)).double()
+    assert_same(Damp(shown=0.25)(clean + 0.08, rows_for(clean)), clean + 0.02)
 
 
 def test_patch_out_shows_130_whole_patches():

@@ -15,7 +15,7 @@ from spillover.attacks.taps.transformer import PNA, TGR
 from spillover.attacks.through import Through
 from spillover.attacks.updates import TIM, Momentum
 from spillover.attacks.views.blocks import BSR, SIA, PatchOut
-from spillover.attacks.views.noise import SSM, Jitter
+from spillover.attacks.views.noise import SSM, Damp, Jitter
 from spillover.attacks.views.operators import OPS
 from spillover.attacks.views.resizing import DEM, DIM, Affine
 from spillover.attacks.views.scaling import SIM, Admix
@@ -24,11 +24,11 @@ _LOGIT = DIM(p=0.7), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
 _LOGIT_STEPS = Schedule(steps=300, relative_step=1 / 8)
 
 
-def _strong(steps: int, copies: int, relative_step: float, noise: float) -> Recipe:
-    """The best combination of a small search, which docs/attacks.md describes."""
-    views = Affine(copies, flip=True), Jitter(noise, gain=0.5)
+def _strong(steps: int, copies: int = 1) -> Recipe:
+    """The best combination of the search that docs/leaderboard.md describes."""
+    views = Damp(), Affine(copies, flip=True), Jitter(noise=0, gain=0.5, fade=0.7)
     others = CrossEntropy(temperature=4), SGM(0.35, optional=True), TIM(kernel=5), Momentum()
-    return Recipe((*views, *others), Schedule(steps, relative_step=relative_step))
+    return Recipe((*views, *others), Schedule(steps, relative_step=1))
 
 
 ATTACKS: dict[str, Recipe | Part] = {
@@ -55,6 +55,7 @@ ATTACKS: dict[str, Recipe | Part] = {
     "ops": OPS(),
     "affine": Affine(),
     "jitter": Jitter(),
+    "damp": Damp(),
     "sgm": SGM(),
     "linbp": LinBP(),
     "bpa": BPA(),
@@ -69,9 +70,9 @@ ATTACKS: dict[str, Recipe | Part] = {
     "logit-loss": LogitLoss(),
     "logit": Recipe(_LOGIT, _LOGIT_STEPS),
     "cfm": Recipe((CFM(), *_LOGIT), _LOGIT_STEPS),
-    "strong-10": _strong(steps=10, copies=1, relative_step=1, noise=0),
-    "strong-50": _strong(steps=50, copies=1, relative_step=1 / 2, noise=1.5),
-    "strong-200": _strong(steps=50, copies=4, relative_step=1 / 2, noise=1.5),
+    "strong-10": _strong(steps=10),
+    "strong-50": _strong(steps=50),
+    "strong-200": _strong(steps=50, copies=4),
     "apgd": Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True)),
     "square": Square(),
     "through": Through(),

@@ -20,7 +20,8 @@ class Through(View):
     gradient passes straight through. In a study, leaving out `defence` gives one attack for each of
     the study's defences. Example: `apgd+through:defence=jpeg`.
 
-    Athalye, Carlini and Wagner, "Obfuscated Gradients Give a False Sense of Security".
+    Athalye, Carlini and Wagner, "Obfuscated Gradients Give a False Sense of Security:
+    Circumventing Defenses to Adversarial Examples".
     """
 
     defence: str | None = None

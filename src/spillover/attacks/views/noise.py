@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from scipy.fft import dct
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.specs import Count, NonNegative, Probability
+from spillover.attacks.views.geometry import LEVELS
+from spillover.specs import Count, NonNegative, Positive, Probability
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,14 @@ def _cosines(side: int, device: torch.device, dtype: torch.dtype) -> Tensor:
 
 @dataclass(frozen=True)
 class Jitter(View):
-    """c ⊙ (x + U(±`noise` · ε)), with c from U(1 ± `gain`) for each channel."""
+    """c ⊙ (x + U(±`noise` · ε)), with c from U(1 ± `gain`) for each channel.
+
+    That is then blended with mid-grey, whose weight is drawn from U(0, `fade`).
+    """
 
     noise: NonNegative = 1.5
     gain: Probability = 0.0
+    fade: Probability = 0.0
 
     moves_pixels = False
 
@@ -52,4 +59,22 @@ class Jitter(View):
         gains = rows.draws.uniform(images.shape[1], 1, 1, low=1 - self.gain, high=1 + self.gain)
         if reach := self.noise * rows.state.pixel_eps:
             images = images + rows.draws.uniform(*images.shape[1:], low=-reach, high=reach)
-        return images * gains
+        faded = rows.draws.uniform(1, 1, 1, high=self.fade)
+        return images * (gains * (1 - faded)) + LEVELS["grey"] * faded
+
+
+@dataclass(frozen=True)
+class Damp(View):
+    """x₀ + `shown` · (x − x₀): the surrogate sees only a share of the perturbation.
+
+    It stands in for a target, on which the perturbation has less effect, so the attack keeps
+    working on the image's true features after the surrogate is fooled.
+    """
+
+    shown: Annotated[Positive, Field(le=1)] = 0.5
+
+    moves_pixels = False
+    order = -1
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        return rows.state.clean[rows.image].lerp(images, self.shown)
