@@ -1,25 +1,41 @@
-"""Time MI-FGSM through `spillover.craft` against torchattacks, on the same model and images.
+"""Time `spillover.craft` against the fastest other library, on the same model and images.
 
-    python benchmarks/craft.py [IMAGES] [--model resnet50.a1_in1k] [--count 16]
+    python benchmarks/craft.py IMAGES [headline|attacks|networks|sizes|share]...
 
-IMAGES is anything that `--data` takes; without it, the images are random. torchattacks pins an old
-`requests`, so install it with `pip install --no-deps torchattacks`.
+IMAGES is anything that `--data` takes. Real images and trained weights matter, since they decide
+how many activations are zero. Each table varies one thing. See peers.py for the other libraries.
 """
 
 import argparse
-from functools import partial
+import copy
+from functools import cache, partial
 from time import perf_counter
 
 import torch
-import torchattacks
+from peers import CASES, EPS, MI_FGSM, installed, peer_attack
 
 import spillover as sp
+from spillover.attacks.catalogue import parse_attack
+from spillover.attacks.names import ATTACKS
 from spillover.data.loading import load_images
 from spillover.models.classifier import to_images
 from spillover.models.devices import choose_device, fast_at_bfloat16
 
-EPS, STEPS = 16 / 255, 10
-PEER_BATCHES = {"cpu": (1, 2, 4, 8, 16), "gpu": (16, 32, 64, 128)}
+DEVICE = choose_device()
+# Counts and batches are for a CPU. A GPU gets this many times as much.
+SCALE = 1 if DEVICE.type == "cpu" else 16
+SMALL = "resnet18.a1_in1k"
+NETWORKS = [
+    SMALL,
+    "vgg16.tv_in1k",
+    "inception_v3.tv_in1k",
+    "inception_resnet_v2.tf_in1k",
+    "densenet121.tv_in1k",
+    "mobilenetv3_large_100.ra_in1k",
+    "convnext_tiny.fb_in1k",
+    "vit_small_patch16_224.augreg_in21k_ft_in1k",
+    "swin_tiny_patch4_window7_224.ms_in1k",
+]
 
 
 def seconds(work):
@@ -28,65 +44,135 @@ def seconds(work):
     return perf_counter() - start
 
 
-def with_torchattacks(model, images, labels, batch, steps=STEPS):
-    attack = torchattacks.MIFGSM(model, eps=EPS, alpha=EPS / STEPS, steps=steps)
-    batches = zip(images.split(batch), labels.split(batch), strict=True)
-    return torch.cat([attack(*pair).cpu() for pair in batches])
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def best_batch(model, images, labels, candidates):
-    """The fastest batch size, each tried for two steps after one to warm up."""
+def header(title, *cells):
+    print(f"\n{title}\n")
+    row(*cells)
+    row(*["---"] * len(cells))
 
-    def seconds_an_image(batch):
-        some = max(batch, 4)
-        run = partial(with_torchattacks, model, images[:some], labels[:some], batch)
-        run(steps=1)
-        return seconds(partial(run, steps=2)) / some
 
-    return min((batch for batch in candidates if batch <= len(images)), key=seconds_an_image)
+def with_steps(spec, steps):
+    return f"{spec}{',' if ':' in spec else ':'}steps={steps}"
+
+
+class Race:
+    """One model and one set of images."""
+
+    def __init__(self, source, name, count):
+        self.model = sp.load_model(name).to(DEVICE)
+        data = load_images(source).head(count).resized(self.model.input_size)
+        rows = torch.arange(count) % len(data)
+        self.images = to_images(data.read()).contiguous()[rows]
+        self.labels = torch.tensor(data.labels)[rows]
+        self.best_batch = cache(self._best_batch)
+
+    def ours(self, spec, **options):
+        craft = partial(sp.craft, self.model, self.images, self.labels, spec, eps=EPS, **options)
+        return seconds(craft)
+
+    def peer(self, library, case, batch, steps, count=None):
+        # Some attacks leave hooks in the model.
+        attack = peer_attack(library, case, copy.deepcopy(self.model), self.images, steps)
+        pairs = zip(self.images[:count].split(batch), self.labels[:count].split(batch), strict=True)
+        return seconds(lambda: [attack(*pair).cpu() for pair in pairs])
+
+    def _best_batch(self):
+        """From one step at each size. The libraries all call the model in the same way."""
+        batches = [b for b in (len(self.images) // 2**halvings for halvings in range(4)) if b]
+        step = partial(self.peer, installed(MI_FGSM)[0], MI_FGSM, steps=1)
+        step(batch=batches[0])
+        return min(batches, key=lambda batch: step(batch=batch, count=batch) / batch)
+
+    def peers(self, case, steps, most=None):
+        batch = max(self.best_batch() // case.stacked, 1)
+        return {name: self.peer(name, case, batch, steps) for name in installed(case)[:most]}
+
+    def print_row(self, label, case, steps, most=None):
+        spec, peers = with_steps(case.spec, steps), self.peers(case, steps, most)
+        first, ours = self.ours(with_steps(case.spec, 1)), self.ours(spec)
+        fastest, passes = min(peers, key=peers.get), parse_attack(spec).cost * len(self.images)
+        times = (f"{1e3 * time / passes:.3g}" for time in (peers[fastest], ours))
+        row(
+            label,
+            fastest,
+            self.best_batch(),
+            *times,
+            f"{peers[fastest] / ours:.2f}",
+            f"{first:.1f}",
+        )
+
+
+COLUMNS = "Fastest peer", "Its batch", "Its ms a pass", "Ours", "Ratio", "First call of 1 step, s"
+
+
+def headline(source):
+    race, steps = Race(source, "resnet50.a1_in1k", 16 * SCALE), 10
+    header(f"ResNet-50, {len(race.images)} images, {steps} steps", "", "Seconds", "Ratio")
+    times = race.peers(MI_FGSM, steps)
+    peer = min(times.values())
+    times["mi-fgsm, first call"] = race.ours("mi-fgsm")
+    times |= {spec: race.ours(spec) for spec in ("mi-fgsm", "ft-mi-fgsm", "ft-mi-fgsm:m=9")}
+    if fast_at_bfloat16(DEVICE):
+        race.ours("fgsm", precision="float32")
+        times["mi-fgsm, float32"] = race.ours("mi-fgsm", precision="float32")
+    for name, time in times.items():
+        row(name, f"{time:.1f}", f"{peer / time:.2f}")
+    print(f"\nThe peers' batch was {race.best_batch()}.")
+
+
+def attacks(source):
+    race = Race(source, SMALL, 8 * SCALE)
+    header(f"{SMALL}, {len(race.images)} images, 2 steps", "Attack", *COLUMNS)
+    for case in filter(installed, CASES):
+        race.print_row(case.spec, case, steps=2)
+
+
+def networks(source):
+    header(f"MI-FGSM, {8 * SCALE} images, 2 steps", "Network", *COLUMNS)
+    for name in NETWORKS:
+        Race(source, name, 8 * SCALE).print_row(name, MI_FGSM, steps=2, most=2)
+
+
+def sizes(source):
+    header(f"MI-FGSM on {SMALL}", "Pixels, images, steps", *COLUMNS)
+    cases = (32, 1, 10), (224, 1, 10), (299, 1, 10), (32, 100, 10), (299, 16, 2), (32, 1000, 2)
+    for side, count, steps in cases:
+        race = Race(source, f"{SMALL}:size={side}", count)
+        race.print_row(f"{side}, {count}, {steps}", MI_FGSM, steps, most=2)
+
+
+def share(source):
+    """The time outside the network is that of the same attack on a network that does no work."""
+    race = Race(source, SMALL, 8 * SCALE)
+    idle = copy.copy(race)
+    layers = torch.nn.Conv2d(3, 1000, 1, 1000), torch.nn.Flatten()
+    idle.model = copy.deepcopy(race.model)
+    idle.model.backbone = torch.nn.Sequential(*layers).to(DEVICE)
+    race.ours("mi-fgsm:steps=2")
+    header(f"The share of the time that is inside {SMALL}", "Attack", "Share")
+    for name in ATTACKS:
+        recipe = parse_attack(name)
+        if recipe.query or recipe.through or (recipe.taps and "strong" not in name):
+            continue
+        few = [f"{p.sample_setting}=2" for p in recipe.parts if p.sample_setting]
+        spec = ",".join([f"{name}:steps=2", *few])
+        idle.ours(spec)
+        row(name, f"{1 - idle.ours(spec) / race.ours(spec):.0%}")
 
 
 def main():
+    tables = {table.__name__: table for table in (headline, attacks, networks, sizes, share)}
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("images", nargs="?")
-    parser.add_argument("--model", default="resnet50.a1_in1k")
-    parser.add_argument("--count", type=int, default=16)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("images")
+    parser.add_argument("tables", nargs="*", help=f"of {', '.join(tables)}; by default, all")
     arguments = parser.parse_args()
-
-    device = choose_device()
-    model = sp.load_model(arguments.model)
-    if arguments.images:
-        data = load_images(arguments.images).head(arguments.count).resized(model.input_size)
-        images, labels = to_images(data.read()).contiguous(), torch.tensor(data.labels)
-    else:
-        images = torch.rand(arguments.count, 3, *model.input_size)
-        labels = torch.zeros(arguments.count, dtype=torch.long)
-    model.to(device)
-    batch = best_batch(
-        model, images, labels, PEER_BATCHES["cpu" if device.type == "cpu" else "gpu"]
-    )
-
-    ours = partial(sp.craft, model, images, labels, eps=EPS)
-    runs = {
-        f"torchattacks, batch {batch}": partial(with_torchattacks, model, images, labels, batch),
-        "mi-fgsm": partial(ours, "mi-fgsm"),
-        "ft-mi-fgsm:m=1": partial(ours, "ft-mi-fgsm:m=1"),
-        "ft-mi-fgsm:m=9": partial(ours, "ft-mi-fgsm:m=9"),
-    }
-    if fast_at_bfloat16(device):
-        # Last, since a change of precision makes `craft` prepare the model again.
-        runs["mi-fgsm, float32"] = partial(ours, "mi-fgsm", precision="float32")
-
-    print(f"{arguments.model}, {len(images)} images, {STEPS} steps, on {device}")
-    print(f"{torch.get_num_threads()} threads; native bfloat16: {fast_at_bfloat16(device)}\n")
-    print(f"{'':24} {'first call, s':>14} {'later calls, s':>15} {'images/s':>9} {'ratio':>6}")
-    peer = None
-    for name, run in runs.items():
-        first, *later = (seconds(run) for _ in range(arguments.rounds + 1))
-        best = min(later)
-        peer = peer or best
-        print(f"{name:24} {first:14.2f} {best:15.2f} {len(images) / best:9.2f} {peer / best:6.2f}")
+    chosen = [tables[name] for name in arguments.tables or tables]
+    print(f"{DEVICE}, {torch.get_num_threads()} threads, bfloat16: {fast_at_bfloat16(DEVICE)}")
+    for table in chosen:
+        table(arguments.images)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,9 @@ def main():
     targets = [NetworkClassifier(sp.load_model(t), images[:1] / 255) for t in arguments.targets]
 
     def margins(pixels, rows):
-        return torch.stack([margin(t.logits(pixels / 255), labels[rows], False) for t in targets], 1)
+        return torch.stack(
+            [margin(t.logits(pixels / 255), labels[rows], False) for t in targets], 1
+        )
 
     def attacked(attack, rows):
         options = {"attack": recipes[attack], "eps": arguments.eps, "ids": data.ids[rows]}

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import spillover as sp
 from attacks.tiny import EPS, assert_same, batch, cnn, length, resnet, vit, watch
@@ -45,6 +46,35 @@ def test_targeted_under_l2_in_bfloat16(monkeypatch, name):
     seen = watch(FLOAT32[model], IMAGES, LABELS, spec, norm="l2", eps=0.5, targeted=True)
     change = length(seen.result - IMAGES)
     assert 0 < change.min() <= change.max() <= 0.5 + 1e-12
+
+
+class Waits(TorchDispatchMode):
+    """Counts the operations for which the host and a GPU would wait for each other."""
+
+    count = 0
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        name = func.overloadpacket.__name__
+        masks = name.startswith("index") and isinstance(args[1], list | tuple)
+        masks = masks and any(getattr(index, "dtype", None) == torch.bool for index in args[1])
+        reads = ("_local_scalar_dense", "equal", "nonzero", "masked_select", "_unique2")
+        self.count += masks or name in (*reads, "lift_fresh")
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_step_waits_for_the_device(name, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    model, spec = short(name)
+
+    def waits(steps):
+        with Waits() as seen:
+            sp.craft(model, IMAGES, LABELS, spec.replace(":steps=2", f":steps={steps}"))
+        return seen.count
+
+    waits(1)
+    # OPS picks each operator's rows. CFM waits on a CPU only.
+    assert (waits(3) > waits(2)) == (name in ("ops", "cfm"))
 
 
 @pytest.mark.parametrize("passes", [10, 50, 200])

@@ -36,7 +36,7 @@ def train(digits):
 
 def fit(spec, train):
     unit = fitting.FitUnit(spec, Untrained(parse_source(spec), ""), train, "cpu", "auto")
-    unit.run(unwatched)
+    unit.run(None, unwatched)
     return unit.folder
 
 

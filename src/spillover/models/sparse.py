@@ -31,7 +31,8 @@ _compiled = njit(cache=True, nogil=True)
 def relative_time(weight: Tensor, inputs: Tensor) -> float:
     """The expected time for these channels-last inputs, as a share of a dense convolution's."""
     outputs, channels = weight.shape[:2]
-    if weight.dtype != torch.float32 or channels % RUN or not inputs.numel():
+    fits = inputs.numel() and inputs.shape[1] == channels and not channels % RUN
+    if weight.dtype != torch.float32 or not fits:
         return np.inf
     values = _rows_of(inputs).reshape(-1)
     sample = values[:: len(values) // _VALUES_SAMPLED | 1]

@@ -4,8 +4,9 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -31,18 +32,21 @@ class Unit(Protocol):
     @property
     def weight(self) -> float: ...
 
-    def run(self, advance: Advance) -> None: ...
+    def read(self) -> Any:
+        """What `run` needs from the disk. It may be called early, in another thread."""
+
+    def run(self, inputs: Any, advance: Advance) -> None: ...
 
 
 Failures = dict[str, str]
 Executor = Callable[[Iterable[Unit], Advance, Failures], None]
 
 
-def _perform(unit: Unit, device: str | None, advance: Advance = unwatched) -> str | None:
+def _perform(unit: Unit, inputs: Any, device: str | None, advance: Advance) -> str | None:
     """Run a unit, and return the cause if its model failed."""
     with _one_at_a_time, own_modes(choose_device(device)), private_global_state():
         try:
-            unit.run(advance)
+            unit.run(inputs, advance)
         except ModelError as error:
             return str(error)
     return None
@@ -51,13 +55,18 @@ def _perform(unit: Unit, device: str | None, advance: Advance = unwatched) -> st
 @contextmanager
 def in_process(device: str | None) -> Iterator[Executor]:
     def execute(units: Iterable[Unit], advance: Advance, failures: Failures) -> None:
-        for unit in units:
+        readings = ((unit, reader.submit(unit.read)) for unit in units)
+        # Looking at the next pair starts its reading, which then overlaps with this unit's work.
+        for (unit, reading), _ in pairwise(chain[Any](readings, [None])):
             share = _Share(advance, unit.weight)
-            if unit.culprit not in failures and (cause := _perform(unit, device, share.advance)):
+            if unit.culprit not in failures and (
+                cause := _perform(unit, reading.result(), device, share.advance)
+            ):
                 failures[unit.culprit] = cause
             share.advance(1)
 
-    yield execute
+    with ThreadPoolExecutor(1, "reader") as reader:
+        yield execute
 
 
 class _Share:
@@ -117,7 +126,7 @@ def on_dask(
 def _on_worker(unit: Unit, device: str | None, folder: Path) -> str | None:
     if not folder.is_dir():
         raise InputError(f"A worker cannot see {folder}. Choose an --out that all workers share.")
-    return _perform(unit, device)
+    return _perform(unit, unit.read(), device, unwatched)
 
 
 @contextmanager

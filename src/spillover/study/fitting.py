@@ -59,7 +59,10 @@ class FitUnit:
         key = key_of(__version__, self.model, data, precision)
         return ModelFolder(cache_folder() / "models" / f"{slug(source.name)}-{key[:20]}")
 
-    def run(self, advance: Advance) -> None:
+    def read(self) -> None:
+        """Training images are too many to read ahead."""
+
+    def run(self, _inputs: None, advance: Advance) -> None:
         self.folder.path.mkdir(parents=True, exist_ok=True)
         with FileLock(self.folder.path / ".lock"):
             if not self.folder.complete:

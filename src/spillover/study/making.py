@@ -1,7 +1,9 @@
 """The unit of work that makes a shard of changed images: an attack's, or a control's."""
 
 import io
+import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,23 +60,29 @@ class MakeUnit:
     """What else each image's result depends on, such as its label."""
     maker: "Crafting | Noise | Shuffling"
 
-    def run(self, advance: Advance) -> None:
-        clean = self.images.read()
+    def read(self) -> Pixels:
+        return self.images.read()
+
+    def run(self, clean: Pixels, advance: Advance) -> None:
         files = self.bench.folder.images(self.record, self.images.ids)
-        rows = {}
-        for position, (pixels, facts) in enumerate(self.maker.change(clean, self)):
-            png = io.BytesIO()
-            # Perturbed photos hardly compress, so the fastest level costs little space.
-            Image.fromarray(pixels).save(png, "PNG", compress_level=1)
-            write_atomically(files[position], png.getvalue())
-            rows[self.row_keys[position]] = {
-                "png": digest(png.getvalue()),
-                "input": self.inputs[position],
-                **distances(clean[position], pixels),
-                **facts,
-            }
-            advance(1 / len(clean))
+        saving = []
+        with ThreadPoolExecutor(torch.get_num_threads(), "writer") as writers:
+            for position, (pixels, facts) in enumerate(self.maker.change(clean, self)):
+                facts = {"input": self.inputs[position], **facts}
+                saving.append(
+                    writers.submit(_save, clean[position], pixels, files[position], facts)
+                )
+                advance(1 / len(clean))
+        rows = {key: row.result() for key, row in zip(self.row_keys, saving, strict=True)}
         self.bench.ledger.add(self.record.key, rows)
+
+
+def _save(clean: Pixels, changed: Pixels, file: Path, facts: dict[str, Any]) -> dict[str, Any]:
+    png = io.BytesIO()
+    # Perturbed photos repeat nothing, so a search for repeats would only take time.
+    Image.fromarray(changed).save(png, "PNG", compress_type=zlib.Z_RLE)
+    write_atomically(file, png.getvalue())
+    return {"png": digest(png.getvalue()), **distances(clean, changed), **facts}
 
 
 @dataclass(frozen=True)

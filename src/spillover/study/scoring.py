@@ -8,7 +8,7 @@ from spillover.errors import blaming_the_model
 from spillover.progress import Advance
 from spillover.randomness import Draws
 from spillover.study.bench import Bench
-from spillover.study.making import SavedImages
+from spillover.study.making import Pixels, SavedImages
 from spillover.study.models import StudyModel
 
 
@@ -26,8 +26,10 @@ class ScoreUnit:
     ids: list[str]
     row_keys: list[str]
 
-    def run(self, advance: Advance) -> None:
-        pixels = self.images.read()
+    def read(self) -> Pixels:
+        return self.images.read()
+
+    def run(self, pixels: Pixels, advance: Advance) -> None:
         draws = Draws.for_images(self.seed, self.ids)
         with blaming_the_model():
             target, *others = self.bench.classifiers(self.target, *self.helpers)

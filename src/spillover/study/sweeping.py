@@ -46,9 +46,12 @@ class SweepUnit:
     images: ImageSet
     row_keys: list[str]
 
-    def run(self, advance: Advance) -> None:
+    def read(self) -> torch.Tensor:
+        return to_images(self.images.read()).contiguous()
+
+    def run(self, images: torch.Tensor, advance: Advance) -> None:
         device, edits = self.bench.device, [variant.transform for variant in _VARIANTS]
-        images = to_images(self.images.read()).contiguous().to(device)
+        images = images.to(device)
         draws = Draws.for_images(self.record.seed, self.images.ids, device)
         with blaming_the_model():
             surrogate = self.bench.surrogate(self.model)

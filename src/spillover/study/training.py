@@ -40,7 +40,7 @@ def train_model(
     unit = FitUnit(model, untrained, images, device, precision)
     out.mkdir(parents=True, exist_ok=True)
     with progress.bar(f"Training {model}", 1) as advance:
-        unit.run(advance)
+        unit.run(None, advance)
     result = ModelFolder(out)
     result.write(unit.folder.card(), unit.folder.arrays(), images.digests)
     return result

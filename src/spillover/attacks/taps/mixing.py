@@ -90,7 +90,8 @@ class CFM(Tap):
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
         mixed = each_image(rows.draws.uniform() < self.p, features)
-        if not mixed.any():
+        # A GPU would lose more by waiting for this answer than by blending.
+        if mixed.is_cpu and not mixed.any():
             return features
         shape, channels = [1] * (features.ndim - 1), 0 if features.ndim == 4 else -1
         shape[channels] = features.shape[1:][channels]

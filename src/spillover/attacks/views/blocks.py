@@ -84,16 +84,16 @@ class BSR(View):
     degrees: Annotated[NonNegative, Field(le=180)] = 24.0
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
-        upright, result = rows.draws.uniform() < 0.5, torch.zeros_like(images)
-        draws = rows.draws.fork("strips")
-        if upright.any():
-            result[upright] = self._in_strips(images[upright].mT, draws[upright]).mT
-        if not upright.all():
-            result[~upright] = self._in_strips(images[~upright], draws[~upright])
-        return result
+        upright, size = rows.draws.uniform(1, 1) < 0.5, images.shape[2:]
+        # Both ways for every row, since choosing rows would make a GPU wait. A square has one.
+        ways = {way: self._sources(*way, rows.draws.fork("strips")) for way in {size, size[::-1]}}
+        columns, lines, shown = (each.mT for each in ways[size[::-1]])
+        pairs = zip((lines, columns, shown), ways[size], strict=True)
+        ys, xs, inside = (turned_over.where(upright, level) for turned_over, level in pairs)
+        return sample(images, ys, xs) * inside[:, None]
 
-    def _in_strips(self, images: Tensor, draws: Draws) -> Tensor:
-        height, width = images.shape[2:]
+    def _sources(self, height: int, width: int, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
+        """With level strips: each pixel's old row and column, and whether that is in its strip."""
         strip, top, thickness, ys = _shuffled(height, draws)
         across = torch.stack([_shuffled(width, draws)[3] for _ in range(_CUTS)], 1)
         xs = across.gather(1, strip[:, :, None].expand(-1, -1, width))
@@ -101,8 +101,7 @@ class BSR(View):
         angle = draws.uniform(_CUTS, low=-limit, high=limit).gather(1, strip)[:, :, None]
         middle, centre = (top + (thickness - 1) / 2)[:, :, None], (width - 1) / 2
         ys, xs = turned(ys[:, :, None] - middle, xs - centre, angle)
-        inside = ys.abs() <= thickness[:, :, None] / 2
-        return sample(images, ys + middle, xs + centre) * inside[:, None]
+        return ys + middle, xs + centre, ys.abs() <= thickness[:, :, None] / 2
 
 
 def _shuffled(side: int, draws: Draws) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -90,7 +90,7 @@ def diversify(images: Tensor, rate: Tensor | float, draws: Draws, fill: float) -
     """
     growth = draws.uniform()
     for axis, side in enumerate(images.shape[2:], 2):
-        padded = torch.as_tensor(side * rate, device=images.device).round().long()
+        padded = (torch.zeros_like(growth) + side * rate).round().long()
         padded = padded.clamp_min(side + 1)
         enlarged = side + (growth * (padded - side)).long()
         offset = draws.integers(padded - enlarged + 1)

@@ -1,0 +1,86 @@
+"""Each attack in the other libraries that have it, set up to take as many passes as ours.
+
+    pip install adversarial-robustness-toolbox foolbox torchattack
+    pip install --no-deps torchattacks
+
+A library that is not installed is left out. Every attack takes few steps and samples, since the
+time of one pass does not depend on their number.
+"""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from importlib.util import find_spec
+
+import torch
+
+EPS = 16 / 255
+
+
+@dataclass(frozen=True)
+class Case:
+    """Our spec, and each library's class with its options."""
+
+    spec: str
+    classes: dict[str, str]
+    options: dict[str, dict] = field(default_factory=dict)
+    stacked: int = 1
+    """The copies of an image that the peer puts in one batch."""
+
+
+def _both(name):
+    return {"torchattacks": name, "torchattack": name}
+
+
+def _only(spec, name, stacked=1, **options):
+    return Case(spec, {"torchattack": name}, {"torchattack": options}, stacked)
+
+
+_MIDDLE = {"feature_layer_cfg": "backbone.layer2"}
+_MOMENTUM = {"foolbox": "LinfMomentumIterativeFastGradientMethod", "art": "MomentumIterativeMethod"}
+_SAMPLES = {"torchattacks": {"N": 2}, "torchattack": {"n": 2}}
+MI_FGSM = Case("mi-fgsm", _both("MIFGSM") | _MOMENTUM)
+CASES = [
+    Case("pgd", _both("PGD") | {"foolbox": "LinfPGD", "art": "ProjectedGradientDescent"}),
+    MI_FGSM,
+    Case("ni-fgsm", _both("NIFGSM")),
+    Case("dim", _both("DIFGSM")),
+    Case("tim", _both("TIFGSM")),
+    Case("sim:scales=3", _both("SINIFGSM"), {"torchattacks": {"m": 3}}),
+    Case("vmi:samples=2", _both("VMIFGSM"), _SAMPLES),
+    Case("vni:samples=2", _both("VNIFGSM"), _SAMPLES),
+    _only("admix:partners=1", "Admix", 5, size=1),
+    _only("ssm:copies=2", "SSA", num_spectrum=2),
+    _only("bsr:copies=2", "BSR", 2, num_scale=2),
+    _only("sgm", "SGM", hook_cfg="resnet50"),
+    _only("fia:points=2", "FIA", num_ens=2, **_MIDDLE),
+    _only("naa:points=2", "NAA", num_ens=2, **_MIDDLE),
+    _only("bfa:points=1,site=layer2", "BFA", num_ens=1, **_MIDDLE),
+    _only("ilpd", "ILPD", **_MIDDLE),
+]
+
+
+def installed(case):
+    return [library for library in case.classes if find_spec(library)]
+
+
+def peer_attack(library, case, model, like, steps):
+    """A function from a batch of images like `like`, and their labels, to adversarial images."""
+    name, options = case.classes[library], case.options.get(library, {})
+    if library == "foolbox":
+        foolbox = import_module(library)
+        wrapped = foolbox.PyTorchModel(model, (0, 1), next(model.parameters()).device)
+        attack = getattr(foolbox.attacks, name)(steps=steps)
+        return lambda x, y: attack.run(
+            wrapped, x.to(wrapped.device), y.to(wrapped.device), epsilon=EPS
+        )
+    if library == "art":
+        wrapper = import_module("art.estimators.classification").PyTorchClassifier
+        loss = torch.nn.CrossEntropyLoss()
+        wrapped = wrapper(model, loss, tuple(like.shape[1:]), 1000, clip_values=(0, 1))
+        options = {"eps_step": EPS / steps, "max_iter": steps, "verbose": False}
+        make = getattr(import_module("art.attacks.evasion"), name)
+        attack = make(wrapped, eps=EPS, batch_size=len(like), **options)
+        return lambda x, y: torch.from_numpy(attack.generate(x.numpy(), y.numpy()))
+    make = getattr(import_module(library), name)
+    attack = make(model, eps=EPS, alpha=EPS / steps, steps=steps, **options)
+    return lambda x, y: attack(x.to(attack.device), y.to(attack.device))
