@@ -148,7 +148,7 @@ def share(source):
     """The time outside the network is that of the same attack on a network that does no work."""
     race = Race(source, SMALL, 8 * SCALE)
     idle = copy.copy(race)
-    layers = torch.nn.Conv2d(3, 1000, 1, 1000), torch.nn.Flatten()
+    layers = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 1000)
     idle.model = copy.deepcopy(race.model)
     idle.model.backbone = torch.nn.Sequential(*layers).to(DEVICE)
     race.ours("mi-fgsm:steps=2")

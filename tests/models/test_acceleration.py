@@ -55,8 +55,10 @@ def test_stems_and_kernels_that_cover_their_whole_input(side, stride, size):
 def test_winograd_convolutions_and_their_gradients(count, size, padding, bias):
     torch.manual_seed(0)
     convolution = nn.Conv2d(35, 40, 3, padding=padding, bias=bias)
-    assert winograd.relative_time(convolution.weight, (1, 1), *size) < 1
-    assert_packed_like_plain(convolution, torch.randn(count, 35, *size))
+    maps = torch.randn(count, 35, *size)
+    kernel = winograd.WinogradKernel(convolution.weight.detach(), convolution.bias, padding)
+    assert error(kernel(maps), convolution(maps)) < 2e-5
+    assert_packed_like_plain(convolution, maps)
 
 
 @given(

@@ -5,6 +5,7 @@ strided stem, that form is also several times faster than oneDNN's own backward 
 wastes its vector width on three channels.
 """
 
+import math
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,6 +19,8 @@ from spillover.models.network import Network
 
 Pair = tuple[int, int]
 _STEM_CHANNELS = 4
+# Reading a weight from memory takes as long as this many multiply-adds.
+_FETCH_COST = 10
 
 
 def pack_convolutions(network: Network) -> None:
@@ -42,7 +45,7 @@ class _Kernels(dict[str, "_Kernel"]):
 
 
 class _Kernel:
-    """One convolution, with its weights in each form that its inputs have called for."""
+    """One convolution. Each call takes the fastest way, and keeps the weights in that form."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, padding: Any, stride: Any) -> None:
         self._weight, self._bias, self._padding, self._stride = weight, bias, padding, stride
@@ -52,10 +55,13 @@ class _Kernel:
 
     def __call__(self, inputs: Tensor) -> Any:
         inputs = inputs.contiguous(memory_format=torch.channels_last)
-        tiled = winograd.relative_time(self._weight, self._stride, *inputs.shape[2:])
-        if sparse.relative_time(self._weight, inputs) < min(tiled, 1):
+        pixels = inputs.numel() / inputs.shape[1] / math.prod(self._stride)
+        fetching = _FETCH_COST / max(pixels, 1)
+        direct = 1 + fetching
+        tiled = winograd.relative_time(self._weight, self._stride, inputs, fetching)
+        if sparse.relative_time(self._weight, inputs, fetching) < min(tiled, direct):
             return self._sparse(inputs)
-        if tiled < 1:
+        if tiled < direct:
             return self._winograd(inputs)
         return torch.ops.mkldnn._convolution_pointwise(
             inputs, self._packed(inputs.shape), self._bias, *self._geometry, "none", [], ""
@@ -104,7 +110,8 @@ class _PackedConv2d(nn.Conv2d):
                 mirrored = self.weight.transpose(0, 1).flip(2, 3)
                 self.kernels["backward"] = _Kernel(mirrored, None, margins, (1, 1))
             return self.kernels["backward"](gradient)
-        if self.in_channels <= _STEM_CHANNELS and self.stride[0] == self.stride[1]:
+        down, across = self.stride
+        if self.in_channels <= _STEM_CHANNELS and down == across <= min(self.kernel_size):
             return self._stem_gradient(gradient, shape)
         return self._strided_gradient(gradient, shape)
 

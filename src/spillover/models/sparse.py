@@ -4,6 +4,7 @@ ReLUs zero most activations, and the same entries of the gradient. Each pixel's 
 are marked in 64-bit words, and only their rows of the weights are multiplied.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,20 +29,27 @@ _DENSE_SPEED = {"AVX2": 1, "AVX512": 2}.get(torch.backends.cpu.get_cpu_capabilit
 _compiled = njit(cache=True, nogil=True)
 
 
-def relative_time(weight: Tensor, inputs: Tensor) -> float:
-    """The expected time for these channels-last inputs, as a share of a dense convolution's."""
-    outputs, channels = weight.shape[:2]
+def relative_time(weight: Tensor, inputs: Tensor, fetching: float) -> float:
+    """The expected time for these channels-last inputs, as a share of dense arithmetic's.
+
+    `fetching` is the time to read all the weights from memory, in the same unit.
+    """
+    outputs, channels, *size = weight.shape
     fits = inputs.numel() and inputs.shape[1] == channels and not channels % RUN
     if weight.dtype != torch.float32 or not fits:
         return np.inf
-    values = _rows_of(inputs).reshape(-1)
-    sample = values[:: len(values) // _VALUES_SAMPLED | 1]
-    nonzero = channels * np.count_nonzero(sample) / len(sample)
+    rows = _rows_of(inputs)
+    sample = rows.reshape(-1)[:: rows.size // _VALUES_SAMPLED | 1]
+    density = np.count_nonzero(sample) / len(sample)
     width = _width_for(outputs)
-    panel = -(-channels // _WORD) * _WORD_COST + nonzero * (width + _VALUE_COST)
-    share = -(-outputs // width) * panel / (channels * outputs)
+    panel = -(-channels // _WORD) * _WORD_COST + density * channels * (width + _VALUE_COST)
+    arithmetic = -(-outputs // width) * panel / (channels * outputs) * _DENSE_SPEED
+    inside = math.prod(
+        min(side / taps, 1) for side, taps in zip(inputs.shape[2:], size, strict=True)
+    )
     # This kernel has one thread, and the others have them all.
-    return float(share * _DENSE_SPEED * torch.get_num_threads())
+    time = arithmetic * torch.get_num_threads() + fetching * min(density * len(rows), 1)
+    return float(time * inside)
 
 
 class SparseKernel:

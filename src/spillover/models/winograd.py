@@ -16,7 +16,6 @@ from torch import Tensor
 
 _TILE, _PATCH = 4, 6
 _FEWEST_CHANNELS = 32
-_CHANNELS_PER_TILE = 128
 # Few enough to stay in the cache, and enough to repay reading the weights.
 _TILES_AT_ONCE = 96
 # Measured in multiply-adds of a direct convolution: each product, and each value transformed.
@@ -39,22 +38,19 @@ _AT, _G, _BT = _transforms()
 _compiled = njit(cache=True, nogil=True, fastmath={"contract"})
 
 
-def relative_time(weight: Tensor, stride: Sequence[int], height: int, width: int) -> float:
-    """The expected time on maps of this size, as a share of a direct convolution's.
+def relative_time(weight: Tensor, stride: Sequence[int], inputs: Tensor, fetching: float) -> float:
+    """The expected time for these inputs, as a share of a direct convolution's arithmetic.
 
-    It is infinite where the transforms, the partial tiles or the larger weights are not repaid.
+    `fetching` is the time to read that convolution's weights from memory, in the same unit.
     """
-    outputs, inputs = weight.shape[:2]
-    tiles = _tiles(height) * _tiles(width)
-    products = tiles * _PATCH**2 / (9 * height * width)
-    if (
-        (weight.dtype, *weight.shape[2:], *stride) != (torch.float32, 3, 3, 1, 1)
-        or min(outputs, inputs) < _FEWEST_CHANNELS
-        or max(outputs, inputs) > tiles * _CHANNELS_PER_TILE
-        or products > 0.5
-    ):
+    (outputs, channels, *size), (height, width) = weight.shape, inputs.shape[2:]
+    fits = (weight.dtype, *size, *stride) == (torch.float32, 3, 3, 1, 1)
+    if not fits or min(outputs, channels) < _FEWEST_CHANNELS:
         return np.inf
-    return products * (_PRODUCT_COST + _TRANSFORM_COST * (1 / inputs + 1 / outputs))
+    products = _tiles(height) * _tiles(width) * _PATCH**2 / (9 * height * width)
+    # The transforms have one thread, and the products have them all.
+    transforms = _TRANSFORM_COST * (1 / channels + 1 / outputs) * torch.get_num_threads()
+    return products * (_PRODUCT_COST + transforms) + fetching * _PATCH**2 / 9
 
 
 class WinogradKernel:
