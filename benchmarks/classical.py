@@ -24,8 +24,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from hog import CONFIGURATIONS, with_scikit_image
 
-from spillover.classical.threads import thread_count
 from spillover.data.loading import load_images
+from spillover.threads import thread_count
 
 CLASSIFIERS = ["hog-knn", "hog-tree", "hog-linear-svm", "hog-rbf-svm"]
 SETS, BATCH = 3, 256

@@ -6,13 +6,12 @@ IMAGES is anything that `--data` takes. Real images and trained weights matter, 
 how many activations are zero. Each table varies one thing. See peers.py for the other libraries.
 """
 
-import argparse
 import copy
 from functools import cache, partial
-from time import perf_counter
 
 import torch
 from peers import CASES, EPS, MI_FGSM, installed, peer_attack
+from timing import header, print_tables, row, seconds
 
 import spillover as sp
 from spillover.attacks.catalogue import parse_attack
@@ -36,22 +35,6 @@ NETWORKS = [
     "vit_small_patch16_224.augreg_in21k_ft_in1k",
     "swin_tiny_patch4_window7_224.ms_in1k",
 ]
-
-
-def seconds(work):
-    start = perf_counter()
-    work()
-    return perf_counter() - start
-
-
-def row(*cells):
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def header(title, *cells):
-    print(f"\n{title}\n")
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def with_steps(spec, steps):
@@ -163,17 +146,6 @@ def share(source):
         row(name, f"{1 - idle.ours(spec) / race.ours(spec):.0%}")
 
 
-def main():
-    tables = {table.__name__: table for table in (headline, attacks, networks, sizes, share)}
-    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("images")
-    parser.add_argument("tables", nargs="*", help=f"of {', '.join(tables)}; by default, all")
-    arguments = parser.parse_args()
-    chosen = [tables[name] for name in arguments.tables or tables]
-    print(f"{DEVICE}, {torch.get_num_threads()} threads, bfloat16: {fast_at_bfloat16(DEVICE)}")
-    for table in chosen:
-        table(arguments.images)
-
-
 if __name__ == "__main__":
-    main()
+    print(f"{DEVICE}, {torch.get_num_threads()} threads, bfloat16: {fast_at_bfloat16(DEVICE)}")
+    print_tables(__doc__, headline, attacks, networks, sizes, share)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from spillover.data.decoding import decode, fit
+from spillover.data.decoding import decode, decode_all, fit
 from spillover.errors import InputError
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
@@ -70,6 +70,16 @@ def test_too_many_pixels_are_refused_from_the_header(side):
     header = b"IHDR" + struct.pack(">II", side, side) + png[24:29]
     with pytest.raises(InputError, match="limit of 80,000,000 pixels"):
         decode(png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:], "x")
+
+
+def test_large_images_come_in_order_and_a_corrupt_one_is_named_in_its_turn():
+    images = [np.full((128, 130, 3), level, np.uint8) for level in range(20)]
+    files = [(encoded(Image.fromarray(pixels)), "sound") for pixels in images]
+    decoded = decode_all([*files, (b"nonsense", "the last")])
+    for pixels in images:
+        assert np.array_equal(next(decoded), pixels)
+    with pytest.raises(InputError, match="the last is corrupt"):
+        next(decoded)
 
 
 def test_fit_crops_the_centre_without_resampling_a_short_side_that_fits():

@@ -3,6 +3,7 @@
 import copy
 import random
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import binomtest
 from torch import nn
+from torchvision.datasets import ImageFolder
 
 import spillover as sp
 import tiny
@@ -230,3 +232,14 @@ def test_dead_gradients_are_reported_and_not_read_as_robustness(run):
     page = (results.folder.path / "report.html").read_text()
     assert "not proof of robustness" in page
     assert "gradient" in page.partition("Warnings")[2]
+
+
+def test_a_dataset_is_read_in_the_callers_thread_alone(run, photos):
+    readers = set()
+
+    def noting_the_thread(image):
+        readers.add(threading.get_ident())
+        return image
+
+    run(data=ImageFolder(photos, noting_the_thread))
+    assert readers == {threading.get_ident()}

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 Share = Annotated[Positive, Field(le=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
+SolverSeed = Annotated[int, Field(ge=0, lt=2**32)]
 Budget = Annotated[float, BeforeValidator(lambda eps: eps_in_8_bits(eps, "linf"))]
 
 _MOST_FEATURES = 100_000
@@ -49,7 +49,7 @@ class HogPipeline(ABC):
     block_norm: BlockNorm = "L2-Hys"
     noise: Budget | None = None
     adversarial: Budget | None = None
-    seed: Seed = 0
+    seed: SolverSeed = 0
 
     @abstractmethod
     def classifier(self) -> ArrayClassifier:

@@ -5,6 +5,7 @@ import io
 import shlex
 import sys
 import traceback
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
@@ -225,6 +226,8 @@ def _stop(message: str, status: int) -> NoReturn:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Spillover's own limit is lower, and its error says more.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     try:
         app(prog_name="spillover")
     except InputError as error:

@@ -112,3 +112,8 @@ def _class_names(dataset: Any) -> Sequence[str] | None:
     if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple):
         return None
     return names if all(isinstance(name, str) for name in names) else None
+
+
+def safe_in_threads(images: ImageSet) -> bool:
+    """A dataset's own code may not be."""
+    return not isinstance(images.store, DatasetStore)

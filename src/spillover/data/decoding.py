@@ -1,8 +1,6 @@
 """The one place where image files become 8-bit RGB pixels, and where pixels are resized."""
 
-import threading
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
@@ -12,13 +10,15 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from spillover.errors import InputError, describe
+from spillover.threads import stream_in_threads
 
 MOST_PIXELS = 80_000_000
 
 # Pillow knows more formats, but hands some, such as PostScript, to a program that runs them.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
-# Warning filters belong to the process, so threads take turns to change them.
-_FILTERS = threading.Lock()
+_TOO_LARGE = Image.DecompressionBombError, Image.DecompressionBombWarning
+# Below this many values, handing an image to a thread costs more than decoding it.
+_WORTH_A_THREAD = 3 * 128 * 128
 
 
 def decode(file: Path | bytes, name: str) -> NDArray[np.uint8]:
@@ -28,13 +28,22 @@ def decode(file: Path | bytes, name: str) -> NDArray[np.uint8]:
         return as_rgb(image)
 
 
+def decode_all(files: Iterable[tuple[Path | bytes, str]]) -> Iterator[NDArray[np.uint8]]:
+    """Each named file's pixels, in order. After a large image, several are decoded at a time."""
+    waiting = iter(files)
+    for file in waiting:
+        yield (pixels := decode(*file))
+        if pixels.size >= _WORTH_A_THREAD:
+            yield from stream_in_threads(lambda file: decode(*file), waiting)
+
+
 @contextmanager
 def opened(file: Path | bytes, name: str) -> Iterator[Image.Image]:
     """An image that is not decoded yet. Whatever fails in the block is blamed on the file."""
     try:
         with _open(file) as image:
             yield image
-    except Image.DecompressionBombError:
+    except _TOO_LARGE:
         raise InputError(
             f"{name} has more than the limit of {MOST_PIXELS:,} pixels. Scale it down or remove it."
         ) from None
@@ -55,7 +64,7 @@ def starts_like_an_image(path: Path) -> bool:
     try:
         _open(path).close()
     except Exception as error:
-        return isinstance(error, Image.DecompressionBombError)
+        return isinstance(error, _TOO_LARGE)
     return True
 
 
@@ -72,11 +81,7 @@ def fit(pixels: NDArray[np.uint8], size: tuple[int, int]) -> NDArray[np.uint8]:
 
 def _open(file: Path | bytes) -> Image.Image:
     """Read only the header, which is enough to refuse an image that is too large."""
-    with (
-        _FILTERS,
-        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-    ):
-        image = Image.open(BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
+    image = Image.open(BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
     if image.width * image.height > MOST_PIXELS:
         image.close()
         raise Image.DecompressionBombError

@@ -4,7 +4,7 @@ import json
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from spillover.data.columns import LABEL, TARGET, find_column
-from spillover.data.decoding import decode
+from spillover.data.decoding import decode_all
 from spillover.data.files import ids_of
 from spillover.data.imageset import ImageSet
 from spillover.data.labels import read_labels
@@ -52,12 +52,18 @@ class ParquetStore:
             with _opened(path) as shard:
                 for group, in_group in groupby(in_shard, key=lambda place: place[0]):
                     _, rows, positions = zip(*in_group, strict=True)
-                    files = _files(shard, group, rows)
-                    for row, position, file in zip(rows, positions, files, strict=True):
-                        name = f"The image in row {group.first_row + row} of {path}"
-                        if not file:
-                            raise InputError(f"{name} is empty. Save the shard with its images.")
-                        yield position, decode(file, name)
+                    files = _named(_files(shard, group, rows), group, rows)
+                    yield from zip(positions, decode_all(files), strict=True)
+
+
+def _named(
+    files: Iterable[Any], group: RowGroup, rows: Iterable[int]
+) -> Iterator[tuple[bytes, str]]:
+    for row, file in zip(rows, files, strict=True):
+        name = f"The image in row {group.first_row + row} of {group.path}"
+        if not file:
+            raise InputError(f"{name} is empty. Save the shard with its images.")
+        yield file, name
 
 
 def read_parquet(paths: Sequence[Path], label_base: int | None) -> ImageSet:

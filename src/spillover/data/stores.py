@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spillover.data.decoding import decode
+from spillover.data.decoding import decode_all
 from spillover.errors import InputError
 
 Decoded = Iterator[tuple[int, NDArray[np.uint8]]]
@@ -30,7 +30,7 @@ class FileStore:
         return FileStore([self.paths[index] for index in indices])
 
     def decoded(self) -> Decoded:
-        return enumerate(decode(Path(path), path) for path in self.paths)
+        return enumerate(decode_all((Path(path), path) for path in self.paths))
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 Each takes a C-contiguous float32 array and an offset into its values, which is not checked.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -13,6 +14,8 @@ from numba.extending import intrinsic
 RUN = 16
 """The floats in a cache line, which are handled as one vector."""
 
+# Callers leave out the first argument, which the annotations of Numba do not know.
+_intrinsic: Callable[[Any], Callable[..., Any]] = intrinsic
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _VECTOR = ir.VectorType(ir.FloatType(), RUN)
 
@@ -25,7 +28,7 @@ def _run(builder: Any, address: Any, number: int = 0) -> Any:
     return builder.gep(builder.bitcast(address, _VECTOR.as_pointer()), [_INT64(number)])
 
 
-@intrinsic
+@_intrinsic
 def nonzero_bits(_typing: Any, values: Any, at: Any) -> Any:
     """A bit for each value of one run, set unless that value is zero."""
 
@@ -37,7 +40,7 @@ def nonzero_bits(_typing: Any, values: Any, at: Any) -> Any:
     return types.uint64(values, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def prefetch(_typing: Any, values: Any, at: Any) -> Any:
     """Starts to fetch one run into the cache. An offset past the end is harmless."""
 
@@ -51,7 +54,7 @@ def prefetch(_typing: Any, values: Any, at: Any) -> Any:
     return types.none(values, types.intp), emit
 
 
-@intrinsic
+@_intrinsic
 def add_marked_rows(
     _typing: Any,
     sums: Any,

@@ -42,25 +42,27 @@ Failures = dict[str, str]
 Executor = Callable[[Iterable[Unit], Advance, Failures], None]
 
 
-def _perform(unit: Unit, inputs: Any, device: str | None, advance: Advance) -> str | None:
+def _perform(
+    unit: Unit, read: Callable[[], Any], device: str | None, advance: Advance
+) -> str | None:
     """Run a unit, and return the cause if its model failed."""
     with _one_at_a_time, own_modes(choose_device(device)), private_global_state():
         try:
-            unit.run(inputs, advance)
+            unit.run(read(), advance)
         except ModelError as error:
             return str(error)
     return None
 
 
 @contextmanager
-def in_process(device: str | None) -> Iterator[Executor]:
+def in_process(device: str | None, *, read_ahead: bool) -> Iterator[Executor]:
     def execute(units: Iterable[Unit], advance: Advance, failures: Failures) -> None:
-        readings = ((unit, reader.submit(unit.read)) for unit in units)
+        readings = ((u, reader.submit(u.read).result if read_ahead else u.read) for u in units)
         # Looking at the next pair starts its reading, which then overlaps with this unit's work.
-        for (unit, reading), _ in pairwise(chain[Any](readings, [None])):
+        for (unit, read), _ in pairwise(chain[Any](readings, [None])):
             share = _Share(advance, unit.weight)
             if unit.culprit not in failures and (
-                cause := _perform(unit, reading.result(), device, share.advance)
+                cause := _perform(unit, read, device, share.advance)
             ):
                 failures[unit.culprit] = cause
             share.advance(1)
@@ -126,7 +128,7 @@ def on_dask(
 def _on_worker(unit: Unit, device: str | None, folder: Path) -> str | None:
     if not folder.is_dir():
         raise InputError(f"A worker cannot see {folder}. Choose an --out that all workers share.")
-    return _perform(unit, unit.read(), device, unwatched)
+    return _perform(unit, unit.read, device, unwatched)
 
 
 @contextmanager

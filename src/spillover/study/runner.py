@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from spillover.data.datasets import safe_in_threads
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.fingerprint import fingerprint
 from spillover.models.devices import choose_device, own_modes
@@ -43,7 +44,7 @@ def run_study(study: Study, folder: RunFolder, command: str, progress: Progress)
         executor = (
             on_dask(study.device, study.workers, study.scheduler, run.bench.folder.path)
             if study.workers or study.scheduler
-            else in_process(study.device)
+            else in_process(study.device, read_ahead=safe_in_threads(run.setup.data))
         )
         try:
             with executor as execute:

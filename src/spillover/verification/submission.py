@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from spillover.data.datasets import DatasetStore
+from spillover.data.datasets import safe_in_threads
 from spillover.data.files import images_under, readable
 from spillover.data.folders import read_unlabelled_folder
 from spillover.data.imageset import ImageSet
@@ -16,6 +16,7 @@ from spillover.data.npy import read_npy
 from spillover.data.stores import ArrayStore, FileStore
 from spillover.errors import InputError
 from spillover.progress import Progress
+from spillover.threads import thread_count
 from spillover.verification.checks import Budget, Check, Status, compare
 from spillover.verification.pairing import pair_by_name
 from spillover.verification.pictures import pictures
@@ -106,9 +107,7 @@ def _check_pairs(pairs: Pairs, budget: Budget, progress: Progress) -> list[Check
             found[row] = compare(names, clean, changed, budget)
         return [found[row] for row in range(len(task))]
 
-    # A dataset's own code may not be safe in threads.
-    is_dataset = isinstance(pairs.clean.store, DatasetStore)
-    threads = 1 if is_dataset else min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(thread_count(), _MOST_THREADS) if safe_in_threads(pairs.clean) else 1
     tasks = pairs.batches(min(_PAIRS_IN_A_TASK, math.ceil(len(pairs) / threads)))
     checks: list[Check] = []
     with (

@@ -86,14 +86,15 @@ class BSR(View):
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
         upright, size = rows.draws.uniform(1, 1) < 0.5, images.shape[2:]
         # Both ways for every row, since choosing rows would make a GPU wait. A square has one.
-        ways = {way: self._sources(*way, rows.draws.fork("strips")) for way in {size, size[::-1]}}
+        ways = {way: self._sources(way, rows.draws.fork("strips")) for way in {size, size[::-1]}}
         columns, lines, shown = (each.mT for each in ways[size[::-1]])
         pairs = zip((lines, columns, shown), ways[size], strict=True)
         ys, xs, inside = (turned_over.where(upright, level) for turned_over, level in pairs)
         return sample(images, ys, xs) * inside[:, None]
 
-    def _sources(self, height: int, width: int, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
+    def _sources(self, size: torch.Size, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:
         """With level strips: each pixel's old row and column, and whether that is in its strip."""
+        height, width = size
         strip, top, thickness, ys = _shuffled(height, draws)
         across = torch.stack([_shuffled(width, draws)[3] for _ in range(_CUTS)], 1)
         xs = across.gather(1, strip[:, :, None].expand(-1, -1, width))

@@ -4,14 +4,17 @@ They last for one call and use no OpenMP, so they survive a fork and leave torch
 """
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 from joblib import cpu_count
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_MOST_STREAMING = 8
 
 
 def thread_count() -> int:
@@ -29,3 +32,15 @@ def map_in_threads(
         return [work(job) for job in jobs]
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, jobs))
+
+
+def stream_in_threads(work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
+    """The result of each job, in order, with only a few of them made ahead and held in memory."""
+    threads = min(thread_count(), _MOST_STREAMING)
+    ahead: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for job in jobs:
+            ahead.append(pool.submit(work, job))
+            if len(ahead) > threads:
+                yield ahead.popleft().result()
+        yield from (future.result() for future in ahead)

@@ -1,0 +1,144 @@
+"""Time each stage around crafting, beside the usual way to do the same where there is one.
+
+    python benchmarks/stages.py IMAGES [readers|defences|targets|training]...
+
+Needs the `dev` extra, and for the defences' peer, adversarial-robustness-toolbox.
+"""
+
+import io
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+import torchvision
+from PIL import Image
+from timing import header, print_tables, row, seconds
+
+import spillover as sp
+from spillover.data.imageset import ImageSet
+from spillover.data.loading import load_images
+from spillover.defences.catalogue import DEFENCES, parse_defence
+from spillover.models.classifier import to_images
+from spillover.models.devices import own_modes
+from spillover.models.loading import parse_model
+from spillover.models.targets import NetworkClassifier
+from spillover.models.training import train_network, trainable_network
+from spillover.progress import unwatched
+from spillover.randomness import Draws
+from spillover.study.sources import as_classifier, parse_source
+
+CPU = torch.device("cpu")
+COLUMNS = "Ours, ms an image", "The usual way", "Ratio"
+
+
+def compare(label, count, ours, usual=None):
+    """Each is timed on its second call. Ours runs under a study's own settings."""
+    with own_modes(CPU):
+        own = [seconds(ours) for _ in range(2)][1] / count
+    other = usual and [seconds(usual) for _ in range(2)][1] / count
+    beside = (f"{1e3 * other:.3g}", f"{other / own:.1f}") if usual else ("", "")
+    row(label, f"{1e3 * own:.3g}", *beside)
+
+
+def encoded(pixels, kind):
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
+def readers(source):
+    header("Opening and reading 100 images; the usual way is ImageFolder", "Layout", *COLUMNS)
+    for side in 32, 299:
+        pixels, labels = load_images(source).head(100).resized(side).read(), np.arange(100) % 2
+        with TemporaryDirectory() as name:
+            folder = Path(name)
+            files = {kind: [encoded(image, kind) for image in pixels] for kind in ("png", "jpeg")}
+            for kind, contents in files.items():
+                for index, content in enumerate(contents):
+                    (folder / kind / str(labels[index])).mkdir(parents=True, exist_ok=True)
+                    (folder / kind / str(labels[index]) / f"{index}.{kind}").write_bytes(content)
+            pd.DataFrame({"image": files["png"], "label": labels}).to_parquet(folder / "x.parquet")
+            np.savez(folder / "x.npz", images=pixels, labels=labels)
+            for path in sorted(folder.iterdir()):
+
+                def usual(path=path):
+                    dataset = torchvision.datasets.ImageFolder(path)
+                    return np.stack([np.asarray(image) for image, _ in dataset])
+
+                label = f"{path.suffix[1:] or f'{path.name} folders'}, {side} pixels"
+                compare(
+                    label, 100, lambda path=path: load_images(path).read(), path.is_dir() and usual
+                )
+
+
+def defences(source):
+    art = import_module("art.defences.preprocessor")
+    peers = {
+        "jpeg": art.JpegCompression((0, 1), quality=75),
+        "median": art.SpatialSmoothing(3, clip_values=(0, 1)),
+        "bit-depth": art.FeatureSqueezing((0, 1), bit_depth=4),
+    }
+    header("A defence and a target that does no work; the usual way is ART", "Defence", *COLUMNS)
+    pixels = load_images(source).head(16).resized(299).read()
+    floats, draws = pixels / np.float32(255), Draws.for_images(0, range(len(pixels)))
+    layers = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 10)
+    idle = NetworkClassifier(torch.nn.Sequential(*layers), to_images(pixels[:1]))
+    for name in [name for name in DEFENCES if name != "none"]:
+        defence = parse_defence(name)
+        ours = getattr(defence, "apply", lambda x, d=defence: d.predict(idle, x, draws))
+        compare(
+            name, len(pixels), partial(ours, pixels), name in peers and partial(peers[name], floats)
+        )
+
+
+def targets(source):
+    header("Scoring 32 images; the usual way is the module in batches of 8", "Target", *COLUMNS)
+    data = load_images(source).head(32).resized(224)
+    pixels = data.read()
+    images = to_images(pixels).contiguous()
+
+    @torch.no_grad()
+    def plainly(model):
+        return [model(batch) for batch in images.split(8)]
+
+    def time(label, model, plain):
+        target = as_classifier(model, data.classes, images[:1], None)
+        compare(label, len(pixels), partial(target.predict, pixels), partial(plainly, plain))
+
+    small = sp.load_model("resnet18.a1_in1k")
+    time("resnet18.a1_in1k", small, small)
+    for name in "resnet50.a1_in1k", "inception_v3.tv_in1k", "deit_small_patch16_224.fb_in1k":
+        time(name, model := sp.load_model(name), model)
+    with TemporaryDirectory() as folder:
+        file = Path(folder) / "model.onnx"
+        torch.onnx.export(small, (images[:8],), file, verbose=False)
+        time("ResNet-18 as ONNX", parse_source(str(file)).load(), small)
+
+
+def training(source):
+    header("ResNet-18 at 64 pixels; the usual way is a plain loop", "Training", *COLUMNS)
+    pixels = np.resize(load_images(source).head(128).resized(64).read(), (512, 64, 64, 3))
+    labels = np.arange(len(pixels)) % 10
+    model = parse_model("resnet18.a1_in1k:size=64,epochs=1,batch=128")
+
+    def usual():
+        network = trainable_network(model, 10, (64, 64)).train()
+        optimiser = torch.optim.AdamW(network.parameters())
+        for rows in np.arange(len(pixels)).reshape(-1, 128):
+            optimiser.zero_grad()
+            logits = network(to_images(pixels[rows]).contiguous())
+            F.cross_entropy(logits, torch.from_numpy(labels[rows])).backward()
+            optimiser.step()
+
+    with TemporaryDirectory() as folder:
+        data, checkpoint = ImageSet.from_arrays(pixels, labels).resized(64), Path(folder) / "state"
+        ours = partial(train_network, model, data, CPU, "auto", checkpoint, unwatched)
+        compare("One epoch of 512 images", len(pixels), ours, usual)
+
+
+if __name__ == "__main__":
+    print_tables(__doc__, readers, defences, targets, training)
