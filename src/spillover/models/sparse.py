@@ -70,16 +70,17 @@ class SparseKernel:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         count, _, *sides = inputs.shape
-        axes = [
+        down, across = (
             (side, (side + 2 * padding - size) // stride + 1, size, padding, stride)
             for side, (size, padding, stride) in zip(sides, self._geometry, strict=True)
-        ]
-        shape = count, self._outputs, axes[0][1], axes[1][1]
+        )
+        shape = count, self._outputs, down[1], across[1]
         output = torch.empty(shape, memory_format=torch.channels_last)
         # From torch, whose memory starts on a cache line.
         sums = torch.empty(2 * _PIXELS_AT_ONCE, self._width).numpy()
         runs = (0,) * (self._width // RUN)
-        _convolve(_rows_of(inputs), *axes, self._weight, self._bias, sums, runs, _rows_of(output))
+        values, result = _rows_of(inputs), _rows_of(output)
+        _convolve(values, down, across, self._weight, self._bias, sums, runs, result)
         return output
 
 
