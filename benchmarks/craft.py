@@ -57,17 +57,17 @@ class Race:
         return seconds(craft)
 
     def peer(self, library, case, batch, steps, count=None):
-        # Some attacks leave hooks in the model.
-        attack = peer_attack(library, case, copy.deepcopy(self.model), self.images, steps)
+        # Some attacks leave hooks in the model, and some would compute its weights' gradients.
+        model = copy.deepcopy(self.model).requires_grad_(False)
+        attack = peer_attack(library, case, model, self.images, steps)
         pairs = zip(self.images[:count].split(batch), self.labels[:count].split(batch), strict=True)
         return seconds(lambda: [attack(*pair).cpu() for pair in pairs])
 
     def _best_batch(self):
-        """From one step at each size. The libraries all call the model in the same way."""
+        """From a second step at each size. The libraries all call the model in the same way."""
         batches = [b for b in (len(self.images) // 2**halvings for halvings in range(4)) if b]
         step = partial(self.peer, installed(MI_FGSM)[0], MI_FGSM, steps=1)
-        step(batch=batches[0])
-        return min(batches, key=lambda batch: step(batch=batch, count=batch) / batch)
+        return min(batches, key=lambda b: [step(batch=b, count=b) for _ in range(2)][1] / b)
 
     def peers(self, case, steps, most=None):
         batch = max(self.best_batch() // case.stacked, 1)
@@ -88,7 +88,7 @@ class Race:
         )
 
 
-COLUMNS = "Fastest peer", "Its batch", "Its ms a pass", "Ours", "Ratio", "First call of 1 step, s"
+COLUMNS = "Fastest peer", "Its batch", "Its ms a pass", "Ours", "Ratio", "A step to warm up, s"
 
 
 def headline(source):
@@ -134,7 +134,6 @@ def share(source):
     layers = torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), torch.nn.Linear(3, 1000)
     idle.model = copy.deepcopy(race.model)
     idle.model.backbone = torch.nn.Sequential(*layers).to(DEVICE)
-    race.ours("mi-fgsm:steps=2")
     header(f"The share of the time that is inside {SMALL}", "Attack", "Share")
     for name in ATTACKS:
         recipe = parse_attack(name)
@@ -142,7 +141,8 @@ def share(source):
             continue
         few = [f"{p.sample_setting}=2" for p in recipe.parts if p.sample_setting]
         spec = ",".join([f"{name}:steps=2", *few])
-        idle.ours(spec)
+        for each in idle, race:
+            each.ours(spec.replace("steps=2", "steps=1"))
         row(name, f"{1 - idle.ours(spec) / race.ours(spec):.0%}")
 
 

@@ -80,6 +80,18 @@ def test_sparse_convolutions(channels, outputs, kernel, stride, padding, size, d
     torch.testing.assert_close(found, convolution(maps))
 
 
+@pytest.mark.parametrize("kind", [sparse.SparseKernel, winograd.WinogradKernel])
+def test_kernels_ignore_the_default_float_type(kind):
+    weight, maps = torch.ones(48, 16, 3, 3), torch.ones(1, 16, 5, 5)
+    geometry = [(0, 0), (1, 1)] if kind is sparse.SparseKernel else [(0, 0)]
+    torch.set_default_dtype(torch.float64)
+    try:
+        found = kind(weight, None, *geometry)(maps.contiguous(memory_format=torch.channels_last))
+    finally:
+        torch.set_default_dtype(torch.float32)
+    torch.testing.assert_close(found, torch.full((1, 48, 3, 3), 144.0), rtol=1e-5, atol=0)
+
+
 def test_a_sparse_convolution_passes_on_what_is_not_a_number():
     maps = torch.zeros(1, 16, 2, 2).contiguous(memory_format=torch.channels_last)
     maps[0, 5, 1, 0] = torch.nan

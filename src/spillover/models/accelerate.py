@@ -101,6 +101,9 @@ def accelerate(
                 rewrite(candidate)
             if not _agree(_behaviour(candidate, sample, gradients), expected, tolerance):
                 return False
+        except OSError:
+            # A full disk says nothing about the rewrite, and must not change the arithmetic.
+            raise
         except Exception:
             return False
         best = candidate

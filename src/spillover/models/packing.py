@@ -95,7 +95,7 @@ class _PackedConv2d(nn.Conv2d):
         if input.shape[2:] == self.kernel_size and self.padding == (0, 0):
             # A linear layer in all but name. VGG's is too large to repay packing.
             rows, weight = (each.permute(0, 2, 3, 1).flatten(1) for each in (input, self.weight))
-            return F.linear(rows, weight, self.bias).view(len(input), -1, 1, 1)
+            return F.linear(rows, weight, self.bias)[:, :, None, None]
         return _Convolution.apply(input, self)
 
     def convolve(self, inputs: Tensor) -> Any:

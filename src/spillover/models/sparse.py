@@ -65,7 +65,7 @@ class SparseKernel:
         padded = F.pad(weight.detach().flatten(2), (0, 0, 0, -channels % _WORD, 0, spare))
         blocks = padded.unflatten(1, (-1, _WORD)).unflatten(0, (-1, width))
         self._weight = blocks.permute(0, 2, 4, 3, 1).contiguous().numpy()
-        bias = torch.zeros(self._outputs) if bias is None else bias.detach()
+        bias = weight.new_zeros(self._outputs) if bias is None else bias.detach()
         self._bias = F.pad(bias, (0, spare)).view(-1, width).numpy()
 
     def __call__(self, inputs: Tensor) -> Tensor:
@@ -75,9 +75,9 @@ class SparseKernel:
             for side, (size, padding, stride) in zip(sides, self._geometry, strict=True)
         )
         shape = count, self._outputs, down[1], across[1]
-        output = torch.empty(shape, memory_format=torch.channels_last)
+        output = torch.empty(shape, dtype=inputs.dtype, memory_format=torch.channels_last)
         # From torch, whose memory starts on a cache line.
-        sums = torch.empty(2 * _PIXELS_AT_ONCE, self._width).numpy()
+        sums = inputs.new_empty(2 * _PIXELS_AT_ONCE, self._width).numpy()
         runs = (0,) * (self._width // RUN)
         values, result = _rows_of(inputs), _rows_of(output)
         _convolve(values, down, across, self._weight, self._bias, sums, runs, result)

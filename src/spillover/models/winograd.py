@@ -60,14 +60,14 @@ class WinogradKernel:
         outputs, inputs = weight.shape[:2]
         taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
         self._weight = (torch.from_numpy(np.kron(_G, _G)) @ taps).view(-1, inputs, outputs)
-        self._bias = (torch.zeros(outputs) if bias is None else bias.detach()).numpy()
+        self._bias = (weight.new_zeros(outputs) if bias is None else bias.detach()).numpy()
         self._top, self._left = padding
 
     def __call__(self, inputs: Tensor) -> Tensor:
         count, channels, height, width = inputs.shape
         height, width = height + 2 * self._top - 2, width + 2 * self._left - 2
         shape = count, len(self._bias), height, width
-        output = torch.empty(shape, memory_format=torch.channels_last)
+        output = torch.empty(shape, dtype=inputs.dtype, memory_format=torch.channels_last)
         source = inputs.detach().permute(0, 2, 3, 1).contiguous().numpy()
         result = output.permute(0, 2, 3, 1).numpy()
         # A band is one row of tiles, and bands are numbered through the whole batch.
@@ -76,7 +76,7 @@ class WinogradKernel:
         at_once = -(-count * per_image // blocks)
         for first in range(0, count * per_image, at_once):
             bands = min(at_once, count * per_image - first)
-            patches = torch.empty(bands, columns, _PATCH**2, channels)
+            patches = output.new_empty(bands, columns, _PATCH**2, channels)
             _to_patches(source, self._top, self._left, first, per_image, patches.numpy())
             products = torch.bmm(patches.flatten(0, 1).transpose(0, 1), self._weight)
             _from_products(products.numpy(), self._bias, first, per_image, result)

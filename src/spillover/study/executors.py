@@ -57,7 +57,11 @@ def _perform(
 @contextmanager
 def in_process(device: str | None, *, read_ahead: bool) -> Iterator[Executor]:
     def execute(units: Iterable[Unit], advance: Advance, failures: Failures) -> None:
-        readings = ((u, reader.submit(u.read).result if read_ahead else u.read) for u in units)
+        def reading(unit: Unit) -> Callable[[], Any]:
+            early = read_ahead and unit.culprit not in failures
+            return reader.submit(unit.read).result if early else unit.read
+
+        readings = ((unit, reading(unit)) for unit in units)
         # Looking at the next pair starts its reading, which then overlaps with this unit's work.
         for (unit, read), _ in pairwise(chain[Any](readings, [None])):
             share = _Share(advance, unit.weight)
