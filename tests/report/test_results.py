@@ -123,7 +123,7 @@ def test_compare_uses_only_shared_images(tmp_path):
         cell("a", "vit"): [1, 1, 1, 0, 1, 1],
         cell("b", "vit"): [0, 0, 1, 0],
     }
-    result = write_run(tmp_path, ZEROS, answers).compare("a", "b", surrogate="cnn", eps=0.0314)
+    result = write_run(tmp_path, ZEROS, answers).compare("a", "b", eps=0.0314)
     assert (result.difference, result.p_value, result.n) == (0.5, 0.5, 4)
 
 

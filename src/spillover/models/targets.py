@@ -38,8 +38,8 @@ class NetworkClassifier(Classifier):
         size = self._input_size if resize else self._enlarged_size(size_of(images))
 
         def score(rows: slice) -> Any:
-            with self._fast.borrowed() as network, torch.no_grad():
-                return network(images[rows].to(self._device), size).cpu()
+            with torch.no_grad():
+                return self._fast(images[rows].to(self._device), size=size).cpu()
 
         return _finite(torch.cat(list(self._chunker.map(score, len(images)))))
 

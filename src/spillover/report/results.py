@@ -134,7 +134,7 @@ class Results:
         attack_a: str,
         attack_b: str,
         *,
-        surrogate: str,
+        surrogate: str | None = None,
         targets: Iterable[str] | None = None,
         defence: str = NO_DEFENCE,
         eps: float | None = None,
@@ -144,6 +144,9 @@ class Results:
         `targets` defaults to the black-box ones. Either attack may be a control, such as `noise`.
         The p-value is not corrected for other comparisons.
         """
+        surrogate = surrogate or _pick(
+            "surrogate", None, [a.surrogate for a in self.outcomes.attacks]
+        )
         a = self._condition(attack_a, surrogate, eps, defence)
         b = self._condition(attack_b, surrogate, eps, defence)
         shared = [target for target in self.outcomes.rows[a] if target in self.outcomes.rows[b]]
