@@ -162,6 +162,20 @@ def test_dim_is_a_real_resize_pad_and_resize(background, fill):
     assert_same(seen.directions[0], gradient(transformed, images, labels))
 
 
+def test_bilinear_dim_is_torchs_resize_pad_and_resize():
+    images, _ = batch(6, (20, 20))
+    views = DIM(1, 1.5, "black", "bilinear")(images, rows_for(images))
+    draws = rows_for(images).draws
+    sides = 20 + (draws.uniform(2)[:, 1] * 10).long()
+    tops, lefts = (draws.integers(31 - sides).tolist() for _ in range(2))
+    for image, view, side, top, left in zip(
+        images, views, sides.tolist(), tops, lefts, strict=True
+    ):
+        enlarged = F.interpolate(image[None], side, mode="bilinear")
+        padded = F.pad(enlarged, (left, 30 - side - left, top, 30 - side - top))
+        assert_same(view[None], F.interpolate(padded, 20, mode="bilinear"))
+
+
 @pytest.mark.parametrize("p", [0.5, 0.9])
 def test_dim_changes_a_share_p_of_the_images(p):
     images, _ = batch(600, (9, 30))

@@ -1,8 +1,10 @@
 """Views that shrink the image and put it somewhere on a plain background."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
@@ -14,6 +16,7 @@ from spillover.randomness import Draws
 from spillover.specs import Count, NonNegative, Number, Probability
 from spillover.tensors import each_image
 
+Interpolation = Literal["nearest", "bilinear"]
 _DEM_RATES = 1.14, 1.66
 
 
@@ -28,10 +31,13 @@ class DIM(View):
     p: Probability = 0.5
     rate: Annotated[Number, Field(gt=1, le=8)] = 1.1
     background: Background = "grey"
+    interpolation: Interpolation = "nearest"
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
         applied = rows.draws.uniform() < self.p
-        changed = diversify(images, self.rate, rows.draws, LEVELS[self.background])
+        changed = diversify(
+            images, self.rate, rows.draws, LEVELS[self.background], self.interpolation
+        )
         return changed.where(each_image(applied, images), images)
 
 
@@ -47,6 +53,7 @@ class DEM(View):
 
     copies: Annotated[int, Field(ge=2)] = 5
     background: Background = "grey"
+    interpolation: Interpolation = "nearest"
 
     fuses = True
     fewest_samples = 2
@@ -54,7 +61,7 @@ class DEM(View):
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
         low, high = _DEM_RATES
         rates = low + (high - low) * rows.copy / (self.copies - 1)
-        return diversify(images, rates, rows.draws, LEVELS[self.background])
+        return diversify(images, rates, rows.draws, LEVELS[self.background], self.interpolation)
 
 
 @dataclass(frozen=True)
@@ -83,20 +90,55 @@ class Affine(View):
         return sample(images, ys + centres[0], xs + centres[1], LEVELS[self.background])
 
 
-def diversify(images: Tensor, rate: Tensor | float, draws: Draws, fill: float) -> Tensor:
-    """DIM's three stages. Both resizes take the nearest pixel, so they are one lookup an axis.
+def diversify(
+    images: Tensor,
+    rate: Tensor | float,
+    draws: Draws,
+    fill: float,
+    interpolation: Interpolation = "nearest",
+) -> Tensor:
+    """DIM's three stages, as lookups in the original, so that each row can have its own sizes.
 
-    An axis at a time, no more than two gradients meet in a pixel, so their order cannot matter.
+    An axis at a time, no more than two gradients meet in a nearest pixel, so their order cannot
+    matter.
     """
     growth = draws.uniform()
     for axis, side in enumerate(images.shape[2:], 2):
-        padded = (torch.zeros_like(growth) + side * rate).round().long()
-        padded = padded.clamp_min(side + 1)
+        padded = (torch.zeros_like(growth) + side * rate).round().long().clamp_min(side + 1)
         enlarged = side + (growth * (padded - side)).long()
         offset = draws.integers(padded - enlarged + 1)
-        position = torch.arange(side, device=images.device)[:, None] * padded // side - offset
-        shape = (-1, 1, side, 1) if axis == 2 else (-1, 1, 1, side)
-        source = (position * side // enlarged).T.reshape(shape)
-        moved = images.gather(axis, source.clamp(0, side - 1).expand_as(images))
-        images = moved.where((source >= 0) & (source < side), fill)
+        sizes = (each_image(each, images) for each in (enlarged, offset, padded))
+        images = _diversify_axis(images, axis, fill, interpolation, *sizes)
     return images
+
+
+def _diversify_axis(
+    images: Tensor, axis: int, fill: float, interpolation: Interpolation, *sizes: Tensor
+) -> Tensor:
+    side, (enlarged, offset, padded) = images.shape[axis], sizes
+    resized = partial(_resized, interpolation=interpolation, dtype=images.dtype)
+
+    def original(places: Tensor) -> Tensor:
+        return images.gather(axis, places.clamp(0, side - 1).expand_as(images))
+
+    def on_background(places: Tensor) -> Tensor:
+        inside = (places >= offset) & (places < offset + enlarged)
+        return resized(original, places - offset, side, enlarged).where(inside, fill)
+
+    places = pixel_grid(images)[axis - 2][None]
+    return resized(on_background, places, padded, side)
+
+
+def _resized(
+    read: Callable[[Tensor], Tensor],
+    places: Tensor,
+    old: Tensor | int,
+    new: Tensor | int,
+    interpolation: Interpolation,
+    dtype: torch.dtype,
+) -> Tensor:
+    """The values at `places`, once a side that `read` looks up has gone from `old` to `new`."""
+    if interpolation == "nearest":
+        return read(places * old // new)
+    source = ((places.to(dtype) + 0.5) * old / new - 0.5).clamp_min(0).clamp_max(old - 1)
+    return read(source.floor().long()).lerp(read(source.ceil().long()), source.frac())
