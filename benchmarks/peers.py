@@ -81,6 +81,9 @@ def peer_attack(library, case, model, like, steps):
         make = getattr(import_module("art.attacks.evasion"), name)
         attack = make(wrapped, eps=EPS, batch_size=len(like), **options)
         return lambda x, y: torch.from_numpy(attack.generate(x.numpy(), y.numpy()))
+    if name in ("NAA", "BFA"):
+        # These two need a graph from before their layer, which a frozen model does not give.
+        list(model.backbone.layer1.parameters())[-1].requires_grad_()
     make = getattr(import_module(library), name)
     attack = make(model, eps=EPS, alpha=EPS / steps, steps=steps, **options)
     return lambda x, y: attack(x.to(attack.device), y.to(attack.device))
