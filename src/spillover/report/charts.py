@@ -21,7 +21,7 @@ _MOST_CLASSES_CONFUSED = 20
 _MOST_TICKS = 8
 _FEW_TARGETS = 8
 _MOST_ATTACKS_PICTURED = 8
-_TIES_WIDTH = 0.12
+_TIES_WIDTH = 0.06
 
 
 def transfer_map(focus: Focus, table: Table) -> Iterator[Chart]:
@@ -220,7 +220,8 @@ def spaced(values: Iterable[float], log: bool = False) -> list[Any]:
     """The distinct values, less those too close to the one before."""
     distinct = np.unique(list(values))
     places = np.log(distinct) if log else distinct
-    gap = np.ptp(places) / (2 * _MOST_TICKS)
+    # A log axis has longer labels.
+    gap = np.ptp(places) / (_MOST_TICKS if log else 2 * _MOST_TICKS)
     kept = [0]
     for position, place in enumerate(places):
         if place - places[kept[-1]] > gap:
