@@ -6,20 +6,20 @@ from spillover.data.imageset import ImageSet
 from spillover.errors import InputError
 from spillover.storage import digest
 
-_TEST_SHARE = 0.3
 
-
-def stratified_split(images: ImageSet) -> tuple[ImageSet, ImageSet]:
+def stratified_split(images: ImageSet, test_share: float = 0.3) -> tuple[ImageSet, ImageSet]:
     """Training and test images, chosen in each class by a hash of their ids and kept in order.
 
     A class of two or more images is on both sides. A class of one goes to training.
     """
+    if not 0 < test_share < 1:
+        raise InputError(f"The share of test images must be between 0 and 1, not {test_share}.")
     images.require_labels("split by class")
     hashes = np.array([digest(name.encode()) for name in images.ids])
     order = np.lexsort((hashes, images.labels))
     is_test = np.zeros(len(images), bool)
     for rows in np.split(order, np.flatnonzero(np.diff(images.labels[order])) + 1):
-        is_test[rows[: min(max(round(_TEST_SHARE * len(rows)), 1), len(rows) - 1)]] = True
+        is_test[rows[: min(max(round(test_share * len(rows)), 1), len(rows) - 1)]] = True
     if not is_test.any():
         raise InputError(
             f"No class in {images.source} has two images, so none can be held out. Add images, or "
