@@ -1,5 +1,7 @@
 """The fast copy computes what the network computes."""
 
+from unittest.mock import patch
+
 import pytest
 import timm
 import torch
@@ -58,7 +60,10 @@ def test_winograd_convolutions_and_their_gradients(count, size, padding, bias):
     maps = torch.randn(count, 35, *size)
     kernel = winograd.WinogradKernel(convolution.weight.detach(), convolution.bias, padding)
     assert error(kernel(maps), convolution(maps)) < 2e-5
-    assert_packed_like_plain(convolution, maps)
+    # Which kernel is fastest depends on the machine's threads.
+    with patch.object(winograd, "relative_time", return_value=0):
+        assert_packed_like_plain(convolution, maps)
+    assert all("_winograd" in vars(convolution.kernels[way]) for way in ("forward", "backward"))
 
 
 @given(
