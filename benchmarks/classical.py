@@ -23,6 +23,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from hog import CONFIGURATIONS, with_scikit_image
+from timing import row
 
 from spillover.data.loading import load_images
 from spillover.threads import thread_count
@@ -112,22 +113,19 @@ def save_sets(images, file):
 
 
 def print_table(results, labels):
-    def row(label, cells):
-        print(f"| {' | '.join([label, *cells])} |")
-
     clocks, predictions, peaks = zip(*results.values(), strict=True)
-    row("Wall (processor) seconds", results)
-    row("---", ["---"] * len(results))
+    row("Wall (processor) seconds", *results)
+    row("---", *["---"] * len(results))
     for stage in clocks[0]:
-        row(stage, ["{:.1f} ({:.1f})".format(*clock[stage]) for clock in clocks])
+        row(stage, *["{:.1f} ({:.1f})".format(*clock[stage]) for clock in clocks])
     ratios = [clock["Total"] / clocks[0]["Total"] for clock in clocks]
-    row("Total, over Spillover's", ["{:.1f}× ({:.1f}×)".format(*ratio) for ratio in ratios])
-    row("Peak memory, GB", [f"{peak:.1f}" for peak in peaks])
+    row("Total, over Spillover's", *["{:.1f}× ({:.1f}×)".format(*ratio) for ratio in ratios])
+    row("Peak memory, GB", *[f"{peak:.1f}" for peak in peaks])
     for number, name in enumerate(CLASSIFIERS):
         shares = [np.mean(found[number] == predictions[1][number]) for found in predictions]
-        row(f"{name}, agreement with scikit-learn", [f"{share:.2%}" for share in shares])
+        row(f"{name}, agreement with scikit-learn", *[f"{share:.2%}" for share in shares])
         shares = [np.mean(found[number] == np.tile(labels, SETS)) for found in predictions]
-        row(f"{name}, accuracy on the three sets", [f"{share:.2%}" for share in shares])
+        row(f"{name}, accuracy on the three sets", *[f"{share:.2%}" for share in shares])
 
 
 def main():

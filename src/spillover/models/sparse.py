@@ -6,6 +6,7 @@ are marked in 64-bit words, and only their rows of the weights are multiplied.
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,7 @@ class SparseKernel:
         return output
 
 
+@cache
 def _width_for(outputs: int) -> int:
     return min(_WIDTHS, key=lambda width: -(-outputs // width) * (width + 2 * _VALUE_COST))
 
