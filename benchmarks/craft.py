@@ -2,15 +2,16 @@
 
     python benchmarks/craft.py IMAGES [headline|attacks|networks|sizes|share]...
 
-IMAGES is anything that `--data` takes. Real images and trained weights matter, since they decide
-how many activations are zero. Each table varies one thing. See peers.py for the other libraries.
+IMAGES is anything that `--data` takes. On a CPU, real images and trained weights matter, since they
+decide how many activations are zero. A GPU gets random weights, and so needs no download. Each
+table varies one thing. See peers.py for the other libraries.
 """
 
 import copy
 from functools import cache, partial
 
 import torch
-from peers import CASES, EPS, MI_FGSM, installed, peer_attack
+from peers import CASES, MI_FGSM, SMALL, VIT, installed, peer_attack
 from timing import header, print_tables, row, seconds
 
 import spillover as sp
@@ -19,11 +20,12 @@ from spillover.attacks.names import ATTACKS
 from spillover.data.loading import load_images
 from spillover.models.classifier import to_images
 from spillover.models.devices import choose_device, fast_at_bfloat16
+from spillover.models.hubs import Architecture
 
 DEVICE = choose_device()
-# Counts and batches are for a CPU. A GPU gets this many times as much.
-SCALE = 1 if DEVICE.type == "cpu" else 16
-SMALL = "resnet18.a1_in1k"
+ON_CPU = DEVICE.type == "cpu"
+# Counts and batches are for a CPU. A GPU gets SCALE times as much.
+SCALE, STEPS = (1, 2) if ON_CPU else (16, 10)
 NETWORKS = [
     SMALL,
     "vgg16.tv_in1k",
@@ -32,36 +34,60 @@ NETWORKS = [
     "densenet121.tv_in1k",
     "mobilenetv3_large_100.ra_in1k",
     "convnext_tiny.fb_in1k",
-    "vit_small_patch16_224.augreg_in21k_ft_in1k",
+    VIT,
     "swin_tiny_patch4_window7_224.ms_in1k",
 ]
 
 
 def with_steps(spec, steps):
-    return f"{spec}{',' if ':' in spec else ':'}steps={steps}"
+    setting = "queries" if spec == "square" else "steps"
+    return f"{spec}{',' if ':' in spec else ':'}{setting}={steps}"
+
+
+def timed(work, rounds=1 if ON_CPU else 3):
+    """The best round, up to the moment when the device has finished."""
+    wait = torch.cpu.synchronize if ON_CPU else torch.accelerator.synchronize
+    return min(seconds(lambda: (work(), wait())) for _ in range(rounds))
+
+
+def load(name):
+    if ON_CPU:
+        return sp.load_model(name)
+    name, _, side = name.partition(":size=")
+    torch.manual_seed(0)
+    model = Architecture(name, False, size=(int(side),) * 2 if side else None).build()
+    for weight in model.parameters():
+        # Residual branches start at zero, and zeros run faster than real values.
+        if not weight.any():
+            torch.nn.init.normal_(weight, std=0.1)
+    return model.to(DEVICE)
 
 
 class Race:
-    """One model and one set of images."""
+    """One model and one set of images, on the device, with the model's own answers as labels."""
 
     def __init__(self, source, name, count):
-        self.model = sp.load_model(name).to(DEVICE)
+        self.model = load(name)
         data = load_images(source).head(count).resized(self.model.input_size)
+        images = to_images(data.read()).contiguous().to(DEVICE)
+        with torch.no_grad():
+            labels = self.model(images).argmax(1)
         rows = torch.arange(count) % len(data)
-        self.images = to_images(data.read()).contiguous()[rows]
-        self.labels = torch.tensor(data.labels)[rows]
+        self.images, self.labels = images[rows], labels[rows]
         self.best_batch = cache(self._best_batch)
 
+    def craft(self, spec, **options):
+        return partial(sp.craft, self.model, self.images, self.labels, spec, **options)
+
     def ours(self, spec, **options):
-        craft = partial(sp.craft, self.model, self.images, self.labels, spec, eps=EPS, **options)
-        return seconds(craft)
+        return timed(self.craft(spec, **options))
 
     def peer(self, library, case, batch, steps, count=None):
         # Some attacks leave hooks in the model, and some would compute its weights' gradients.
         model = copy.deepcopy(self.model).requires_grad_(False)
         attack = peer_attack(library, case, model, self.images, steps)
-        pairs = zip(self.images[:count].split(batch), self.labels[:count].split(batch), strict=True)
-        return seconds(lambda: [attack(*pair).cpu() for pair in pairs])
+        batches = self.images[:count].split(batch), self.labels[:count].split(batch)
+        return timed(lambda: list(map(attack, *batches)))
 
     def _best_batch(self):
         """From a second step at each size. The libraries all call the model in the same way."""
@@ -75,17 +101,13 @@ class Race:
 
     def print_row(self, label, case, steps, most=None):
         spec, peers = with_steps(case.spec, steps), self.peers(case, steps, most)
-        first, ours = self.ours(with_steps(case.spec, 1)), self.ours(spec)
-        fastest, passes = min(peers, key=peers.get), parse_attack(spec).cost * len(self.images)
+        first = timed(self.craft(with_steps(case.spec, 1)), 1)
+        ours = self.ours(spec, eps=case.eps)
+        fastest = min(peers, key=peers.get)
+        passes = (parse_attack(spec).cost or steps) * len(self.images)
         times = (f"{1e3 * time / passes:.3g}" for time in (peers[fastest], ours))
-        row(
-            label,
-            fastest,
-            self.best_batch(),
-            *times,
-            f"{peers[fastest] / ours:.2f}",
-            f"{first:.1f}",
-        )
+        ratio = f"{peers[fastest] / ours:.2f}"
+        row(label, fastest, self.best_batch(), *times, ratio, f"{first:.1f}")
 
 
 COLUMNS = "Fastest peer", "Its batch", "Its ms a pass", "Ours", "Ratio", "A step to warm up, s"
@@ -96,32 +118,33 @@ def headline(source):
     header(f"ResNet-50, {len(race.images)} images, {steps} steps", "", "Seconds", "Ratio")
     times = race.peers(MI_FGSM, steps)
     peer = min(times.values())
-    times["mi-fgsm, first call"] = race.ours("mi-fgsm")
+    times["mi-fgsm, first call"] = timed(race.craft("mi-fgsm"), 1)
     times |= {spec: race.ours(spec) for spec in ("mi-fgsm", "ft-mi-fgsm", "ft-mi-fgsm:m=9")}
     if fast_at_bfloat16(DEVICE):
         race.ours("fgsm", precision="float32")
         times["mi-fgsm, float32"] = race.ours("mi-fgsm", precision="float32")
     for name, time in times.items():
-        row(name, f"{time:.1f}", f"{peer / time:.2f}")
+        row(name, f"{time:.3g}", f"{peer / time:.2f}")
     print(f"\nThe peers' batch was {race.best_batch()}.")
 
 
 def attacks(source):
-    race = Race(source, SMALL, 8 * SCALE)
-    header(f"{SMALL}, {len(race.images)} images, 2 steps", "Attack", *COLUMNS)
+    race = cache(partial(Race, source, count=8 * SCALE))
+    header(f"ResNet-18 or ViT-S, {8 * SCALE} images, {STEPS} steps", "Attack", *COLUMNS)
     for case in filter(installed, CASES):
-        race.print_row(case.spec, case, steps=2)
+        race(case.network).print_row(case.spec, case, 20 if case.spec == "square" else STEPS)
 
 
 def networks(source):
-    header(f"MI-FGSM, {8 * SCALE} images, 2 steps", "Network", *COLUMNS)
+    header(f"MI-FGSM, {8 * SCALE} images, {STEPS} steps", "Network", *COLUMNS)
     for name in NETWORKS:
-        Race(source, name, 8 * SCALE).print_row(name, MI_FGSM, steps=2, most=2)
+        Race(source, name, 8 * SCALE).print_row(name, MI_FGSM, STEPS, most=2)
 
 
 def sizes(source):
     header(f"MI-FGSM on {SMALL}", "Pixels, images, steps", *COLUMNS)
-    cases = (32, 1, 10), (224, 1, 10), (299, 1, 10), (32, 100, 10), (299, 16, 2), (32, 1000, 2)
+    cases = (32, 1, 10), (224, 1, 10), (299, 1, 10), (32, 100, 10), (299, 16, STEPS)
+    cases += ((32, 1000, 2),) if ON_CPU else ((32, 10_000, 10), (224, 1000, 10))
     for side, count, steps in cases:
         race = Race(source, f"{SMALL}:size={side}", count)
         race.print_row(f"{side}, {count}, {steps}", MI_FGSM, steps, most=2)
@@ -140,9 +163,9 @@ def share(source):
         if recipe.query or recipe.through or (recipe.taps and "strong" not in name):
             continue
         few = [f"{p.sample_setting}=2" for p in recipe.parts if p.sample_setting]
-        spec = ",".join([f"{name}:steps=2", *few])
+        spec = ",".join([f"{name}:steps={STEPS}", *few])
         for each in idle, race:
-            each.ours(spec.replace("steps=2", "steps=1"))
+            each.ours(spec.replace(f"steps={STEPS}", "steps=1"))
         row(name, f"{1 - idle.ours(spec) / race.ours(spec):.0%}")
 
 

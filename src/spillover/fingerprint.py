@@ -50,9 +50,26 @@ def fingerprint(*values: Any, skip_unreadable: bool = False) -> str:
     return walk.hasher.hexdigest()
 
 
+class Snapshot:
+    """Tells whether objects have changed. It keeps a copy of their tensors that are on a GPU,
+    since comparing them there is much faster than fetching them to be hashed."""
+
+    def __init__(self, *values: Any) -> None:
+        kept: dict[torch.device, list[torch.Tensor]] = {}
+        walk = _Walk(skip_unreadable=False, on_gpus=kept)
+        walk.add(values)
+        self._rest = walk.hasher.hexdigest(), list(kept)
+        self._bytes = [torch.cat(tensors) for tensors in kept.values()]
+
+    def matches(self, other: "Snapshot") -> bool:
+        return self._rest == other._rest and all(map(torch.equal, self._bytes, other._bytes))
+
+
 class _Walk:
-    def __init__(self, skip_unreadable: bool) -> None:
-        self._skip_unreadable = skip_unreadable
+    def __init__(
+        self, skip_unreadable: bool, on_gpus: dict[torch.device, list[torch.Tensor]] | None = None
+    ) -> None:
+        self._skip_unreadable, self._on_gpus = skip_unreadable, on_gpus
         self.hasher = xxhash.xxh3_128()
         # Holding each object keeps its id from being reused.
         self._seen: dict[int, tuple[int, Any]] = {}
@@ -79,8 +96,11 @@ class _Walk:
     def _contents(self, value: Any) -> Any:
         match value:
             case torch.Tensor():
-                flat = value.detach().cpu().contiguous().view(-1)
-                self.hasher.update(flat.view(torch.uint8).numpy().data)
+                content = value.detach().contiguous().view(-1).view(torch.uint8)
+                if value.is_cuda and self._on_gpus is not None:
+                    self._on_gpus.setdefault(value.device, []).append(content)
+                    return value.dtype, tuple(value.shape), value.device
+                self.hasher.update(content.cpu().numpy().data)
                 return value.dtype, tuple(value.shape)
             case np.ndarray() if not value.dtype.hasobject:
                 self.hasher.update(np.ascontiguousarray(value).tobytes())

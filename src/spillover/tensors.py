@@ -21,5 +21,7 @@ def unit_mean(batch: Tensor) -> Tensor:
 
 def to_floats(images: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
     """A contiguous copy of uint8 or float images, with values in [0, 1]."""
-    floats = images.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
+    # Bytes reach a GPU sooner than the floats that they become.
+    moved = images if images.is_floating_point() else images.to(device)
+    floats = moved.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
     return floats.clamp_(0, 1) if images.is_floating_point() else floats.div_(255)

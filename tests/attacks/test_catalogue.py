@@ -73,7 +73,7 @@ def test_no_step_waits_for_the_device(name, monkeypatch):
         return seen.count
 
     waits(1)
-    # OPS picks each operator's rows. CFM waits on a CPU only.
+    # These two wait on a CPU only, where it is free.
     assert (waits(3) > waits(2)) == (name in ("ops", "cfm"))
 
 

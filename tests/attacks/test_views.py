@@ -137,12 +137,13 @@ def test_the_operators_of_ops():
         *(image / divisor for divisor in range(2, 9)),
         *(operators.diversify(image, tenths / 10, draws[:], 0) for tenths in range(11, 30, 2)),
     ]
-    for operator, result in zip(OPERATORS, expected, strict=True):
-        assert_same(operator(image, draws[:]), result, 1e-5)
+    choices = torch.arange(-1, sum(map(len, OPERATORS.values())))
+    found = operators.operate(image.expand(len(choices), -1, -1, -1), choices, draws[0 * choices])
+    assert_same(found, torch.cat([image, *expected]), 1e-5)
 
 
 def test_ops_is_the_image_and_noises_through_chains(monkeypatch):
-    marks = [lambda x, draws, mark=mark: x + mark for mark in (10, 100)]
+    marks = {lambda x, mark, draws: x + mark.view(-1, 1, 1, 1): (10, 100)}
     monkeypatch.setattr(operators, "OPERATORS", marks)
     image = torch.zeros(1, 3, 30, 30).double()
     plain, *others = (OPS(chains=3)(image, rows_for(image, copy)) for copy in range(121))

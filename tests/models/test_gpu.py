@@ -1,27 +1,125 @@
+import copy
+import random
+import warnings
+
 import pytest
 import timm
 import torch
+from torch import nn
 
 import spillover as sp
 import tiny
+from attacks.test_catalogue import NAMES, short
+from attacks.tiny import Wrapped, assert_same, batch, resnet, watch
 from driving import predictions
+from spillover.models import graphs
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-def test_a_gpu_crafts_what_a_cpu_crafts():
-    torch.manual_seed(0)
-    model = timm.create_model("resnet18", num_classes=3)
-    images, labels = torch.rand(4, 3, 64, 64), torch.arange(4) % 3
-    on_cpu, on_gpu = (
-        sp.craft(model, images, labels, "ft-dim:steps=2", precision="float32", device=device)
-        for device in ("cpu", "cuda")
-    )
-    assert on_gpu.is_cpu
-    assert torch.isclose(on_cpu, on_gpu, atol=1e-5).float().mean() > 0.95
+def on_gpu(model, images, labels):
+    return copy.deepcopy(model).float().cuda(), images.float().cuda(), labels.cuda()
+
+
+@pytest.fixture
+def recordings(monkeypatch):
+    """The shape of each pass that gets recorded as a graph."""
+    shapes, record = [], graphs._Recording.__init__
+
+    def noting(self, forward, like):
+        record(self, forward, like)
+        shapes.append(tuple(like.shape))
+
+    monkeypatch.setattr(graphs._Recording, "__init__", noting)
+    return shapes
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_gpu_finds_the_gradient_that_a_cpu_finds(name, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    model, spec = short(name)
+    here, there = (watch(model, *batch(), spec, device=device) for device in ("cpu", "cuda"))
+    assert there.result.is_cpu
+    assert_same(there.directions[0].cpu(), here.directions[0], 1e-3)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_steps_repeat_exactly_and_never_wait_for_the_gpu(name, recwarn):
+    model, spec = short(name)
+    given = on_gpu(model, *batch(8, (12, 12) if name in ("pna", "tgr") else (64, 64)))
+
+    def attack(steps):
+        recwarn.clear()
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            seen = watch(*given, spec.replace(":steps=2", f":steps={steps}"))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return seen.directions[-1], sum("synchronizing" in str(w.message) for w in recwarn)
+
+    warnings.simplefilter("always")
+    (first, _), (_, few), (again, more) = attack(6), attack(2), attack(6)
+    assert 0 < few == more
+    assert torch.equal(first, again)
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+@pytest.mark.parametrize(
+    "name", ["resnet18", "mobilenetv3_small_050", "convnext_atto", "vit_tiny_patch16_224"]
+)
+def test_graphs_change_no_pixel(name, precision, recordings, monkeypatch):
+    model, images, labels = on_gpu(timm.create_model(name), *batch(2, (224, 224)))
+    replayed = sp.craft(model, images, labels, "ni-fgsm", precision=precision)
+    assert recordings == [(2, 3, 224, 224)]
+    monkeypatch.setattr(graphs, "_MOST_PIXELS", 0)
+    assert torch.equal(replayed, sp.craft(model, images, labels, "ni-fgsm", precision=precision))
+
+
+def test_passes_of_one_graph_may_overlap():
+    model, images, _ = on_gpu(resnet(), *batch(4))
+    replays, (first, second) = graphs.Replays(), (x.requires_grad_() for x in images.chunk(2))
+    expected = torch.autograd.grad((model(first) * model(second)).sum(), (first, second))
+    for _ in range(6):
+        product = replays(model.requires_grad_(False), first) * replays(model, second)
+        found = torch.autograd.grad(product.sum(), (first, second))
+        assert_same(torch.cat(found), torch.cat(expected), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x * x.max().item(),
+        lambda x: x * torch.tensor([1.0, 2, 3], device="cuda").view(3, 1, 1),
+        lambda x: x * torch.ones(3, 1, 1).cuda(),
+        lambda x: x * x[x > 0.5].mean(),
+    ],
+)
+def test_a_pass_that_needs_the_host_is_not_recorded(forward, recordings):
+    replays, images = graphs.Replays(), torch.rand(2, 3, 4, 4, device="cuda", requires_grad=True)
+    assert all(torch.equal(replays(forward, images), forward(images)) for _ in range(8))
+    assert not recordings
+    assert torch.rand(8, device="cuda").std() > 0
+
+
+def test_the_users_own_code_runs_on_every_pass(recordings):
+    hooked = resnet()
+    hooked.layer1.register_forward_hook(lambda _module, _inputs, x: x * random.uniform(1, 1.001))
+    for model in hooked, Wrapped(resnet(), nn.Module.__call__):
+        sp.craft(*on_gpu(model, *batch()))
+    assert not recordings
+
+
+def test_a_change_to_weights_on_the_gpu_is_noticed():
+    model, images, labels = on_gpu(resnet(), *batch())
+    before = sp.craft(model, images, labels)
+    model.fc.weight.data.neg_()
+    after = sp.craft(model, images, labels)
+    assert not torch.equal(before, after)
+    assert torch.equal(after, sp.craft(copy.deepcopy(model), images, labels))
 
 
 def test_a_study_on_a_gpu_agrees_with_a_cpu(run):
     settings = {"targets": {"second": tiny.second}, "precision": "float32", "defences": ["randp"]}
-    on_cpu, on_gpu = (run(device, device=device, **settings) for device in ("cpu", "cuda"))
-    assert predictions(on_cpu.folder.path).equals(predictions(on_gpu.folder.path))
+    settings["attacks"] = ["pgd:steps=4", "square:queries=20"]
+    here, there = (run(device, device=device, **settings) for device in ("cpu", "cuda"))
+    assert predictions(here.folder.path).equals(predictions(there.folder.path))

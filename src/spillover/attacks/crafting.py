@@ -17,7 +17,7 @@ from spillover.attacks.parts import Pool
 from spillover.attacks.threats import THREATS
 from spillover.budgets import Norm, eps_in_8_bits, parse_eps
 from spillover.errors import InputError, describe, unknown
-from spillover.fingerprint import fingerprint
+from spillover.fingerprint import Snapshot
 from spillover.models.chunks import is_out_of_memory
 from spillover.models.devices import Precision, choose_device, own_modes
 from spillover.models.ensemble import Ensemble
@@ -30,7 +30,7 @@ Images = TypeVar("Images", Tensor, NDArray[Any])
 Labels = Tensor | NDArray[Any] | Sequence[int]
 
 _ROUNDING_SLACK = 1e-5
-_surrogates: WeakKeyDictionary[nn.Module, tuple[str, Surrogate]] = WeakKeyDictionary()
+_surrogates: WeakKeyDictionary[nn.Module, tuple[Snapshot, Surrogate]] = WeakKeyDictionary()
 
 
 def craft(
@@ -133,10 +133,10 @@ def _surrogate_for(
     model: nn.Module, holder: nn.Module, sample: Tensor, precision: Precision, chunk: int | None
 ) -> Surrogate:
     """The copy from the last call, unless the model has changed. It lives as long as `holder`."""
-    key = fingerprint(model, tuple(sample.shape), sample.device, precision, chunk)
-    if holder not in _surrogates or _surrogates[holder][0] != key:
+    now = Snapshot(model, tuple(sample.shape), sample.device, precision, chunk)
+    if holder not in _surrogates or not _surrogates[holder][0].matches(now):
         try:
-            _surrogates[holder] = key, Surrogate(model, sample, precision, chunk)
+            _surrogates[holder] = now, Surrogate(model, sample, precision, chunk)
         except (RuntimeError, TypeError, AssertionError, ValueError) as error:
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise

@@ -65,7 +65,9 @@ class Attacker(ABC):
             adversarial = self._attack(state)
             if images.is_floating_point():
                 # In the caller's own type, and whatever a part has returned.
-                given = to_floats(images[rows], images.device, images.dtype)
+                given = state.clean
+                if images.dtype != given.dtype:
+                    given = to_floats(images[rows], images.device, images.dtype)
                 adversarial = task.threat.project(adversarial.to(given), given)
             else:
                 adversarial = task.threat.quantise(adversarial, state.clean)
@@ -122,4 +124,5 @@ class QueryAttacker(Attacker):
     def _attack(self, state: State) -> Tensor:
         query = self._task.recipe.query
         assert query is not None
-        return query(lambda images: self._model.logits(images.cpu()).to(images.device), state)
+        model = self._model
+        return query(lambda images: model.logits(images.to(model.device)).to(images.device), state)

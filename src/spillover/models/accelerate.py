@@ -1,8 +1,9 @@
 """The fast copy of a network: rewrites that are each checked against the original."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,8 @@ from torch import Tensor, nn
 from spillover.models.devices import fast_at_bfloat16
 from spillover.models.ensemble import members_of
 from spillover.models.folding import fold_batch_norms
-from spillover.models.network import Network, Size, copy_module
+from spillover.models.graphs import Replays, can_be_replayed
+from spillover.models.network import Network, Size, copy_module, resize, size_of
 from spillover.models.packing import pack_convolutions
 from spillover.models.sites import Edit, Site, editing
 
@@ -39,6 +41,9 @@ class FastNetwork:
         self._idle: list[Network] = []
         self.rewrites = rewrites
         self.members = len(members_of(network))
+        # Resizing stays outside the graphs, and an ensemble's members each do their own.
+        replays = network.mean.is_cuda and members_of(network) == [network]
+        self._replays = Replays() if replays and can_be_replayed(network) else None
 
     def __str__(self) -> str:
         precision = str(self._network.mean.dtype).removeprefix("torch.")
@@ -46,10 +51,13 @@ class FastNetwork:
         return ", ".join(self.rewrites if rounded else [precision, *self.rewrites])
 
     def __call__(
-        self, images: Tensor, edits: Iterable[tuple[Site, Edit]] = (), size: Size | None = None
+        self, images: Tensor, edits: Sequence[tuple[Site, Edit]] = (), size: Size | None = None
     ) -> Tensor:
         """The logits, with the features at each site passed through its edit."""
         with self.borrowed() as network, editing(network, edits):
+            if self._replays and not edits:
+                images = resize(images, size or network.input_size)
+                return self._replays(partial(network, size=size_of(images)), images)
             logits: Tensor = network(images, size)
         return logits
 

@@ -14,9 +14,11 @@ from spillover.randomness import Draws
 class Classifier(ABC):
     """A network, a HOG pipeline or a user's function, as defences and studies see it."""
 
+    device = torch.device("cpu")
+
     @abstractmethod
     def logits(self, images: Tensor, *, resize: bool = True) -> Tensor:
-        """N×K float32 scores, on the CPU, of N×3×H×W float images on the CPU.
+        """N×K float32 scores of N×3×H×W float images, both on the CPU or both on `device`.
 
         Images are nominally in [0, 1] and of the study's size. A classifier that takes only 8-bit
         pixels clips and rounds them, and one that gives only labels scores its label far above the

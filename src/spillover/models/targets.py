@@ -31,7 +31,7 @@ class NetworkClassifier(Classifier):
         self._fast = accelerate(original, sample, gradients=False)
         self._input_size = original.input_size or size_of(sample)
         self._enlarged_size = cache(partial(enlarged_size, original, sample))
-        self._device = sample.device
+        self.device = sample.device
         self._chunker = Chunker.for_network(original, sample, chunk)
 
     def logits(self, images: Tensor, *, resize: bool = True) -> Tensor:
@@ -39,7 +39,7 @@ class NetworkClassifier(Classifier):
 
         def score(rows: slice) -> Any:
             with torch.no_grad():
-                return self._fast(images[rows].to(self._device), size=size).cpu()
+                return self._fast(images[rows].to(self.device), size=size).to(images.device)
 
         return _finite(torch.cat(list(self._chunker.map(score, len(images)))))
 

@@ -26,7 +26,13 @@ def sample(images: Tensor, ys: Tensor, xs: Tensor, fill: float = 0.0) -> Tensor:
     """Bilinear samples at any N×H×W rows and columns, with `fill` beyond the edges."""
     height, width = images.shape[2:]
     grid = torch.stack([(2 * xs + 1) / width - 1, (2 * ys + 1) / height - 1], 3)
-    return F.grid_sample(images - fill, grid.to(images.dtype), align_corners=False) + fill
+    source = for_scattering(images - fill)
+    return F.grid_sample(source, grid.to(source.dtype), align_corners=False).to(images.dtype) + fill
+
+
+def for_scattering(images: Tensor) -> Tensor:
+    """A GPU adds up a pixel's gradients in no fixed order. Done in float64, that does not show."""
+    return images.double() if images.is_cuda else images
 
 
 def turned(ys: Tensor, xs: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,10 +1,10 @@
 """Operator-perturbation sampling."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
+import torch
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
@@ -14,42 +14,63 @@ from spillover.randomness import Draws
 from spillover.specs import Count
 from spillover.tensors import each_image
 
-Operator = Callable[[Tensor, Draws], Tensor]
+Operator = Callable[[Tensor, Tensor, Draws], Tensor]
 _SHORTEST_CHAIN, _LONGEST_CHAIN = 2, 4
 _RADII, _RADIUS_GAP = 6, 0.5
 
 
-def _flip(axis: int, images: Tensor, draws: Draws) -> Tensor:
+def _flip(axis: int, images: Tensor, amounts: Tensor, draws: Draws) -> Tensor:
     return images.flip(axis)
 
 
-def _roll(axis: int, images: Tensor, draws: Draws) -> Tensor:
+def _roll(axis: int, images: Tensor, amounts: Tensor, draws: Draws) -> Tensor:
     places, side = list(pixel_grid(images)), images.shape[axis]
     places[axis - 2] = (places[axis - 2] - draws.integers(side).view(-1, 1, 1)) % side
     return look_up(images, *places)
 
 
-def _rotate(degrees: int, images: Tensor, draws: Draws) -> Tensor:
+def _rotate(images: Tensor, degrees: Tensor, draws: Draws) -> Tensor:
     (ys, xs), (down, across) = pixel_grid(images), ((side - 1) / 2 for side in images.shape[2:])
-    angle = images.new_full((len(images), 1, 1), math.radians(degrees))
-    ys, xs = turned(ys - down, xs - across, angle)
+    ys, xs = turned(ys - down, xs - across, degrees.deg2rad().view(-1, 1, 1))
     return sample(images, ys + down, xs + across)
 
 
-def _divide(divisor: int, images: Tensor, draws: Draws) -> Tensor:
-    return images / divisor
+def _divide(images: Tensor, divisors: Tensor, draws: Draws) -> Tensor:
+    return images / each_image(divisors, images)
 
 
-def _resize(rate: float, images: Tensor, draws: Draws) -> Tensor:
-    return diversify(images, rate, draws, fill=0)
+def _resize(images: Tensor, rates: Tensor, draws: Draws) -> Tensor:
+    return diversify(images, rates.float(), draws, fill=0)
 
 
-OPERATORS: tuple[Operator, ...] = (
-    *(partial(move, axis) for move in (_flip, _roll) for axis in (2, 3)),
-    *(partial(_rotate, degrees) for degrees in (5, -5, 15, -15, 45, -45, 90, -90, 180)),
-    *(partial(_divide, divisor) for divisor in range(2, 9)),
-    *(partial(_resize, tenths / 10) for tenths in range(11, 30, 2)),
-)
+# Each kind of operator, with its amounts.
+OPERATORS: dict[Operator, tuple[float, ...]] = {
+    **{partial(move, axis): (1,) for move in (_flip, _roll) for axis in (2, 3)},
+    _rotate: (5, -5, 15, -15, 45, -45, 90, -90, 180),
+    _divide: tuple(range(2, 9)),
+    _resize: tuple(tenths / 10 for tenths in range(11, 30, 2)),
+}
+
+
+def operate(images: Tensor, choices: Tensor, draws: Draws) -> Tensor:
+    """Each row through the operator and amount of its number, or through none for −1."""
+    first = 0
+    for operator, amounts in OPERATORS.items():
+        place, first = choices - first, first + len(amounts)
+        chosen = (place >= 0) & (place < len(amounts))
+        each = _table(amounts, images.device, images.dtype)[place.clamp(0, len(amounts) - 1)]
+        if not images.is_cpu:
+            # Picking out the rows would make a GPU wait.
+            images = operator(images, each, draws[:]).where(each_image(chosen, images), images)
+        elif chosen.any():
+            done = operator(images[chosen], each[chosen], draws[chosen])
+            images = images.index_put((chosen,), done)
+    return images
+
+
+@lru_cache(maxsize=32)
+def _table(amounts: tuple[float, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+    return torch.tensor(amounts, dtype=dtype, device=device)
 
 
 @dataclass(frozen=True)
@@ -77,9 +98,7 @@ class OPS(View):
         images = images + each_image(radius, images) * noises.uniform(*images.shape[1:], low=-1)
         length = _SHORTEST_CHAIN + draws.integers(_LONGEST_CHAIN - _SHORTEST_CHAIN + 1)
         for link in range(_LONGEST_CHAIN):
-            choices = draws.integers(len(OPERATORS)).where(changed & (link < length), -1)
-            for choice in choices[choices >= 0].unique().tolist():
-                some = choices == choice
-                done = OPERATORS[choice](images[some], draws[some].fork("link", link))
-                images = images.index_put((some,), done)
+            choices = draws.integers(sum(map(len, OPERATORS.values())))
+            choices = choices.where(changed & (link < length), -1)
+            images = operate(images, choices, draws.fork("link", link))
         return images

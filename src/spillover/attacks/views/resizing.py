@@ -11,7 +11,14 @@ from pydantic import Field
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.attacks.views.geometry import LEVELS, Background, pixel_grid, sample, turned
+from spillover.attacks.views.geometry import (
+    LEVELS,
+    Background,
+    for_scattering,
+    pixel_grid,
+    sample,
+    turned,
+)
 from spillover.randomness import Draws
 from spillover.specs import Count, NonNegative, Number, Probability
 from spillover.tensors import each_image
@@ -102,14 +109,15 @@ def diversify(
     An axis at a time, no more than two gradients meet in a nearest pixel, so their order cannot
     matter.
     """
-    growth = draws.uniform()
+    growth, dtype = draws.uniform(), images.dtype
+    images = images if interpolation == "nearest" else for_scattering(images)
     for axis, side in enumerate(images.shape[2:], 2):
         padded = (torch.zeros_like(growth) + side * rate).round().long().clamp_min(side + 1)
         enlarged = side + (growth * (padded - side)).long()
         offset = draws.integers(padded - enlarged + 1)
         sizes = (each_image(each, images) for each in (enlarged, offset, padded))
         images = _diversify_axis(images, axis, fill, interpolation, *sizes)
-    return images
+    return images.to(dtype)
 
 
 def _diversify_axis(
