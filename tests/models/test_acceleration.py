@@ -1,5 +1,6 @@
 """The fast copy computes what the network computes."""
 
+import copy
 from unittest.mock import patch
 
 import pytest
@@ -12,6 +13,7 @@ from torch import nn
 
 from spillover.models import accelerate as acceleration
 from spillover.models import sparse, winograd
+from spillover.models.learning_convolutions import speed_up_training
 from spillover.models.network import Network, frozen_copy, resize
 from spillover.models.packing import pack_convolutions
 
@@ -64,6 +66,23 @@ def test_winograd_convolutions_and_their_gradients(count, size, padding, bias):
     with patch.object(winograd, "relative_time", return_value=0):
         assert_packed_like_plain(convolution, maps)
     assert all("_winograd" in vars(convolution.kernels[way]) for way in ("forward", "backward"))
+
+
+@given(st.integers(1, 4), pairs(3, 45), pairs(0, 2), st.booleans())
+def test_convolutions_for_training_give_every_gradient(count, size, padding, bias):
+    torch.manual_seed(0)
+    plain = nn.Conv2d(35, 40, 3, padding=padding, bias=bias)
+    speed_up_training(fast := copy.deepcopy(plain))
+    maps = torch.randn(count, 35, *size, requires_grad=True)
+    with patch.object(winograd, "relative_time", return_value=0):
+        outputs = fast(maps), plain(maps)
+    slopes = torch.randn_like(outputs[0])
+    found, expected = (
+        (output, *torch.autograd.grad(output, [maps, *layer.parameters()], slopes))
+        for output, layer in zip(outputs, (fast, plain), strict=True)
+    )
+    assert max(map(error, found, expected)) < 2e-5
+    assert type(outputs[0].grad_fn) is not type(outputs[1].grad_fn)
 
 
 @given(

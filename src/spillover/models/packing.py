@@ -25,16 +25,30 @@ _FETCH_COST = 10
 
 def pack_convolutions(network: Network) -> None:
     for module in network.backbone.modules():
-        if (
-            type(module) is nn.Conv2d
-            and module.groups == 1
-            and module.dilation == (1, 1)
-            and module.padding_mode == "zeros"
-            and not isinstance(module.padding, str)
-            and module.weight.dtype in (torch.float32, torch.bfloat16)
-        ):
+        if is_plain(module):
             module.__class__ = _PackedConv2d
             vars(module)["kernels"] = _Kernels()
+
+
+def is_plain(module: nn.Module) -> bool:
+    return (
+        type(module) is nn.Conv2d
+        and module.groups == 1
+        and module.dilation == (1, 1)
+        and module.padding_mode == "zeros"
+        and not isinstance(module.padding, str)
+        and module.weight.dtype in (torch.float32, torch.bfloat16)
+    )
+
+
+def covers(layer: nn.Conv2d, inputs: Tensor) -> bool:
+    """Whether it is a linear layer in all but name. VGG's is too large to repay packing."""
+    return inputs.shape[2:] == layer.kernel_size and layer.padding == (0, 0)
+
+
+def as_linear(layer: nn.Conv2d, inputs: Tensor) -> Tensor:
+    rows, weight = (each.permute(0, 2, 3, 1).flatten(1) for each in (inputs, layer.weight))
+    return F.linear(rows, weight, layer.bias)[:, :, None, None]
 
 
 class _Kernels(dict[str, "_Kernel"]):
@@ -57,8 +71,8 @@ class _Kernel:
         inputs = inputs.contiguous(memory_format=torch.channels_last)
         pixels = inputs.numel() / inputs.shape[1] / math.prod(self._stride)
         fetching = _FETCH_COST / max(pixels, 1)
-        direct = 1 + fetching
-        tiled = winograd.relative_time(self._weight, self._stride, inputs, fetching)
+        direct, threads = 1 + fetching, torch.get_num_threads()
+        tiled = winograd.relative_time(self._weight, self._stride, inputs, fetching, threads)
         if sparse.relative_time(self._weight, inputs, fetching) < min(tiled, direct):
             return self._sparse(inputs)
         if tiled < direct:
@@ -92,11 +106,7 @@ class _PackedConv2d(nn.Conv2d):
 
     def forward(self, input: Tensor) -> Any:
         input = input.to(self.weight.dtype)
-        if input.shape[2:] == self.kernel_size and self.padding == (0, 0):
-            # A linear layer in all but name. VGG's is too large to repay packing.
-            rows, weight = (each.permute(0, 2, 3, 1).flatten(1) for each in (input, self.weight))
-            return F.linear(rows, weight, self.bias)[:, :, None, None]
-        return _Convolution.apply(input, self)
+        return as_linear(self, input) if covers(self, input) else _Convolution.apply(input, self)
 
     def convolve(self, inputs: Tensor) -> Any:
         if "forward" not in self.kernels:

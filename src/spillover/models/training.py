@@ -20,6 +20,7 @@ from spillover.models.chunks import Chunker
 from spillover.models.classifier import to_images
 from spillover.models.devices import Precision, fast_at_bfloat16, own_modes
 from spillover.models.hubs import Architecture
+from spillover.models.learning_convolutions import speed_up_training
 from spillover.models.loading import NamedNetwork, NetworkSettings
 from spillover.models.network import Network, Size
 from spillover.models.stored import ModelCard
@@ -57,6 +58,8 @@ def train_network(
         schedule = _schedule(network, model, data)
         network.to(device)
         network.autocasts = precision == "auto" and fast_at_bfloat16(device)
+        if device.type == "cpu" and not network.autocasts:
+            speed_up_training(network)
         _Training(network, model, data, schedule).run(checkpoint, advance)
     assert network.input_size is not None
     backbone: Any = network.backbone

@@ -6,8 +6,8 @@ channels, the 36 products are 36 matrix products.
 Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -35,10 +35,14 @@ def _transforms() -> list[Any]:
 
 
 _AT, _G, _BT = _transforms()
+# With columns of zeros, so that it takes a tile from the corner of a patch.
+_A = np.ascontiguousarray(np.pad(_AT.T, ((0, 0), (0, _PATCH - _TILE))))
 _compiled = njit(cache=True, nogil=True, fastmath={"contract"})
 
 
-def relative_time(weight: Tensor, stride: Sequence[int], inputs: Tensor, fetching: float) -> float:
+def relative_time(
+    weight: Tensor, stride: Sequence[int], inputs: Tensor, fetching: float, threads: int
+) -> float:
     """The expected time for these inputs, as a share of a direct convolution's arithmetic.
 
     `fetching` is the time to read that convolution's weights from memory, in the same unit.
@@ -48,8 +52,8 @@ def relative_time(weight: Tensor, stride: Sequence[int], inputs: Tensor, fetchin
     if not fits or min(outputs, channels) < _FEWEST_CHANNELS:
         return np.inf
     products = _tiles(height) * _tiles(width) * _PATCH**2 / (9 * height * width)
-    # The transforms have one thread, and the products have them all.
-    transforms = _TRANSFORM_COST * (1 / channels + 1 / outputs) * torch.get_num_threads()
+    # The transforms have one thread, and the products have all `threads`.
+    transforms = _TRANSFORM_COST * (1 / channels + 1 / outputs) * threads
     return products * (_PRODUCT_COST + transforms) + fetching * _PATCH**2 / 9
 
 
@@ -61,26 +65,60 @@ class WinogradKernel:
         taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
         self._weight = (torch.from_numpy(np.kron(_G, _G)) @ taps).view(-1, inputs, outputs)
         self._bias = (weight.new_zeros(outputs) if bias is None else bias.detach()).numpy()
-        self._top, self._left = padding
+        self._padding = padding
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        count, channels, height, width = inputs.shape
-        height, width = height + 2 * self._top - 2, width + 2 * self._left - 2
-        shape = count, len(self._bias), height, width
+        sides = (
+            side + 2 * pad - 2 for side, pad in zip(inputs.shape[2:], self._padding, strict=True)
+        )
+        shape = len(inputs), len(self._bias), *sides
         output = torch.empty(shape, dtype=inputs.dtype, memory_format=torch.channels_last)
-        source = inputs.detach().permute(0, 2, 3, 1).contiguous().numpy()
-        result = output.permute(0, 2, 3, 1).numpy()
-        # A band is one row of tiles, and bands are numbered through the whole batch.
-        per_image, columns = _tiles(height), _tiles(width)
-        blocks = max(count * per_image * columns // _TILES_AT_ONCE, 1)
-        at_once = -(-count * per_image // blocks)
-        for first in range(0, count * per_image, at_once):
-            bands = min(at_once, count * per_image - first)
-            patches = output.new_empty(bands, columns, _PATCH**2, channels)
-            _to_patches(source, self._top, self._left, first, per_image, patches.numpy())
-            products = torch.bmm(patches.flatten(0, 1).transpose(0, 1), self._weight)
-            _from_products(products.numpy(), self._bias, first, per_image, result)
+        source, result = _pixels(inputs), output.permute(0, 2, 3, 1).numpy()
+        for block in _blocks(output.shape):
+            products = torch.bmm(block.patches(source, self._padding, _BT), self._weight)
+            _from_products(products.numpy(), self._bias, block.first, block.per_image, result)
         return output
+
+
+def weight_gradient(inputs: Tensor, gradient: Tensor, padding: Sequence[int]) -> Tensor:
+    """Gᵀ[Σ (A y Aᵀ) ⊙ (Bᵀ d B)]G, summed over the tiles y of the output's gradient."""
+    source, slopes = _pixels(inputs), _pixels(gradient)
+    sums = inputs.new_empty(_PATCH**2, gradient.shape[1], inputs.shape[1])
+    for block in _blocks(gradient.shape):
+        tiles, patches = block.patches(slopes, (0, 0), _A), block.patches(source, padding, _BT)
+        sums.baddbmm_(tiles.mT, patches, beta=int(block.first > 0))
+    taps = torch.from_numpy(np.kron(_G, _G)).T @ sums.flatten(1)
+    return taps.view(3, 3, *sums.shape[1:]).permute(2, 3, 0, 1)
+
+
+class _Block(NamedTuple):
+    """Some bands. A band is one row of tiles, and bands are numbered through the whole batch."""
+
+    first: int
+    bands: int
+    per_image: int
+    columns: int
+
+    def patches(self, pixels: Any, padding: Sequence[int], mix: Any) -> Tensor:
+        """mix · d · mixᵀ for each patch d, as 36 × tiles × channels."""
+        found = torch.empty(
+            self.bands, self.columns, _PATCH**2, pixels.shape[3], dtype=torch.float32
+        )
+        top, left = padding
+        _to_patches(pixels, top, left, self.first, self.per_image, mix, found.numpy())
+        return found.flatten(0, 1).transpose(0, 1)
+
+
+def _blocks(output_shape: torch.Size) -> Iterator[_Block]:
+    per_image, columns = map(_tiles, output_shape[2:])
+    bands = output_shape[0] * per_image
+    at_once = -(-bands // max(bands * columns // _TILES_AT_ONCE, 1))
+    for first in range(0, bands, at_once):
+        yield _Block(first, min(at_once, bands - first), per_image, columns)
+
+
+def _pixels(maps: Tensor) -> Any:
+    return maps.detach().permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def _tiles(side: int) -> int:
@@ -101,8 +139,10 @@ def _blend(out: Any, to: int, values: Any, at: int, stride: int, mix: Any, lengt
 
 
 @_compiled
-def _to_patches(pixels: Any, top: int, left: int, first: int, per_image: int, patches: Any) -> None:
-    """Bᵀ d B for each patch: down a whole band, then across each of its patches."""
+def _to_patches(
+    pixels: Any, top: int, left: int, first: int, per_image: int, mix: Any, patches: Any
+) -> None:
+    """Down a whole band, then across each of its patches."""
     _, height, width, channels = pixels.shape
     bands, columns, _, _ = patches.shape
     line = (columns * _TILE + 2) * channels
@@ -116,12 +156,12 @@ def _to_patches(pixels: Any, top: int, left: int, first: int, per_image: int, pa
             for offset in range(uintp(width * channels)):
                 padded[uintp(to) + offset] = source[uintp(at) + offset] if 0 <= y < height else 0
         for i in range(_PATCH):
-            _blend(blended, 0, padded, 0, line, _BT[i], line)
+            _blend(blended, 0, padded, 0, line, mix[i], line)
             for column in range(columns):
                 to = ((band * columns + column) * _PATCH + i) * _PATCH * channels
                 at = column * _TILE * channels
                 for j in range(_PATCH):
-                    _blend(out, to + j * channels, blended, at, channels, _BT[j], channels)
+                    _blend(out, to + j * channels, blended, at, channels, mix[j], channels)
 
 
 @_compiled

@@ -1,0 +1,63 @@
+"""Faster CPU convolutions for training, where the weights change and need a gradient too."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from spillover.models import winograd
+from spillover.models.chunks import Chunker
+from spillover.models.packing import as_linear, covers, is_plain
+
+# Transforming a weight at every step takes as long as this many multiply-adds.
+_PREPARING_COST = 60
+_WORTHWHILE = 0.8
+
+
+def speed_up_training(network: nn.Module) -> None:
+    """In place. The weights keep their names and shapes."""
+    for module in network.modules():
+        if is_plain(module):
+            module.__class__ = _LearningConv2d
+
+
+class _LearningConv2d(nn.Conv2d):
+    padding: tuple[int, int]
+
+    def forward(self, input: Tensor) -> Any:
+        if covers(self, input):
+            return as_linear(self, input)
+        preparing = _PREPARING_COST * input.shape[1] / max(input.numel(), 1)
+        tiled = winograd.relative_time(self.weight, self.stride, input, preparing, threads=1)
+        if tiled < _WORTHWHILE and max(self.padding) <= 2:
+            return _Winograd.apply(input, self.weight, self.bias, self.padding)
+        return super().forward(input)
+
+
+class _Winograd(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, padding: Any) -> Any:
+        ctx.save_for_backward(inputs, weight)
+        ctx.padding = padding
+        return torch.cat(_on_each_core(winograd.WinogradKernel(weight, bias, padding), inputs))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        inputs, weight = ctx.saved_tensors
+        mirrored, margins = weight.transpose(0, 1).flip(2, 3), [2 - pad for pad in ctx.padding]
+        for_weights = partial(winograd.weight_gradient, padding=ctx.padding)
+        return (
+            torch.cat(_on_each_core(winograd.WinogradKernel(mirrored, None, margins), gradient)),
+            reduce(Tensor.add_, _on_each_core(for_weights, inputs, gradient)),
+            gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None,
+            None,
+        )
+
+
+def _on_each_core(work: Callable[..., Tensor], *batches: Tensor) -> list[Tensor]:
+    """Winograd's transforms have one thread, so each core takes a share of the images."""
+    count, detached = len(batches[0]), [batch.detach() for batch in batches]
+    chunker = Chunker(count, lanes=True)
+    return list(chunker.map(lambda rows: work(*(batch[rows] for batch in detached)), count))
