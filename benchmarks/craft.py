@@ -56,9 +56,9 @@ def load(name):
     name, _, side = name.partition(":size=")
     torch.manual_seed(0)
     model = Architecture(name, False, size=(int(side),) * 2 if side else None).build()
-    for weight in model.parameters():
+    for path, weight in model.named_parameters():
         # Residual branches start at zero, and zeros run faster than real values.
-        if not weight.any():
+        if path.endswith("weight") and not weight.any():
             torch.nn.init.normal_(weight, std=0.1)
     return model.to(DEVICE)
 

@@ -1,6 +1,6 @@
 """Time each stage around crafting, beside the usual way to do the same where there is one.
 
-    python benchmarks/stages.py IMAGES [readers|defences|targets|training]...
+    python benchmarks/stages.py IMAGES [readers|defences|targets|black_boxes|training]...
 
 Needs the `dev` extra, and for the defences' peer, adversarial-robustness-toolbox.
 """
@@ -13,13 +13,16 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import skops.io
 import torch
 import torch.nn.functional as F
 import torchvision
 from PIL import Image
+from sklearn.ensemble import RandomForestClassifier
 from timing import header, print_tables, row, seconds
 
 import spillover as sp
+from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import load_images
 from spillover.defences.catalogue import DEFENCES, parse_defence
@@ -119,11 +122,31 @@ def targets(source):
         time("ResNet-18 as ONNX", parse_source(str(file)).load(), small)
 
 
+def black_boxes(source):
+    header("Scoring 10,000 images of 32 pixels; the usual way is one call", "Target", *COLUMNS)
+    pixels = np.resize(load_images(source).head(100).resized(32).read(), (10_000, 32, 32, 3))
+    rows, labels = pixels.reshape(len(pixels), -1), np.arange(100) % 10
+    forest = RandomForestClassifier(random_state=0).fit(rows[:100], labels)
+    with TemporaryDirectory() as folder:
+        skops.io.dump(forest, file := Path(folder) / "forest.skops")
+        models = {
+            "A forest in a skops file": parse_source(str(file)).load(),
+            "The same in a function": lambda x: forest.predict(x.reshape(len(x), -1)),
+        }
+    for label, model in models.items():
+        target = as_classifier(model, Classes(10), to_images(pixels[:1]), None)
+        compare(label, len(pixels), partial(target.predict, pixels), partial(forest.predict, rows))
+
+
 def training(source):
-    header("ResNet-18 at 64 pixels; the usual way is a plain loop", "Training", *COLUMNS)
-    pixels = np.resize(load_images(source).head(128).resized(64).read(), (512, 64, 64, 3))
-    labels = np.arange(len(pixels)) % 10
-    model = parse_model("resnet18.a1_in1k:size=64,epochs=1,batch=128")
+    header("384 images of 64 pixels; the usual way is a plain loop", "Training", *COLUMNS)
+    pixels = np.resize(load_images(source).head(128).resized(64).read(), (384, 64, 64, 3))
+    for name in "resnet18.a1_in1k", "vgg16.tv_in1k":
+        time_training(name, pixels, np.arange(len(pixels)) % 10)
+
+
+def time_training(name, pixels, labels):
+    model = parse_model(f"{name}:size=64,epochs=1,batch=128")
 
     def usual():
         network = trainable_network(model, 10, (64, 64)).train()
@@ -137,8 +160,8 @@ def training(source):
     with TemporaryDirectory() as folder:
         data, checkpoint = ImageSet.from_arrays(pixels, labels).resized(64), Path(folder) / "state"
         ours = partial(train_network, model, data, CPU, "auto", checkpoint, unwatched)
-        compare("One epoch of 512 images", len(pixels), ours, usual)
+        compare(name, len(pixels), ours, usual)
 
 
 if __name__ == "__main__":
-    print_tables(__doc__, readers, defences, targets, training)
+    print_tables(__doc__, readers, defences, targets, black_boxes, training)

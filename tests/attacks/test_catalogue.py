@@ -69,7 +69,9 @@ def test_no_step_waits_for_the_device(name, monkeypatch):
 
     def waits(steps):
         with Waits() as seen:
-            sp.craft(model, IMAGES, LABELS, spec.replace(":steps=2", f":steps={steps}"))
+            sp.craft(
+                model, IMAGES, LABELS, spec.replace(":steps=2", f":steps={steps}"), device="cpu"
+            )
         return seen.count
 
     waits(1)

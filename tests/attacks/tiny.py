@@ -179,7 +179,8 @@ class Watch(View, Update):
 
 
 def watch(model, images, labels, attack, **options):
-    """Run an attack, and return its `Watch` with the `result`."""
+    """Run an attack where the images are, and return its `Watch` with the `result`."""
+    options.setdefault("device", images.device)
     recipe, seen = parse_attack(attack, options.get("norm", "linf")), Watch()
     watched = replace(recipe, parts=(*recipe.parts, seen))
     seen.result = sp.craft(model, images, labels, watched, **options)

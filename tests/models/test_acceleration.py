@@ -13,6 +13,7 @@ from torch import nn
 
 from spillover.models import accelerate as acceleration
 from spillover.models import sparse, winograd
+from spillover.models.gpu_kernel import GpuKernel
 from spillover.models.learning_convolutions import speed_up_training
 from spillover.models.network import Network, frozen_copy, resize
 from spillover.models.packing import pack_convolutions
@@ -66,6 +67,16 @@ def test_winograd_convolutions_and_their_gradients(count, size, padding, bias):
     with patch.object(winograd, "relative_time", return_value=0):
         assert_packed_like_plain(convolution, maps)
     assert all("_winograd" in vars(convolution.kernels[way]) for way in ("forward", "backward"))
+
+
+@given(st.integers(1, 3), pairs(1, 2), pairs(1, 2), pairs(0, 1), pairs(2, 5), st.booleans())
+def test_the_gpu_kernel(count, kernel, stride, padding, size, bias):
+    torch.manual_seed(0)
+    for layer in nn.Conv2d(5, 7, kernel, stride, padding, bias=bias), nn.Conv2d(5, 7, 1):
+        layer.requires_grad_(False)
+        maps = torch.randn(count, 5, *size)
+        found = GpuKernel(layer.weight, layer.bias, layer.padding, layer.stride)(maps)
+        assert error(found, layer(maps)) < 1e-5
 
 
 @given(st.integers(1, 4), pairs(3, 45), pairs(0, 2), st.booleans())

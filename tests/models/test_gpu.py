@@ -10,9 +10,12 @@ from torch import nn
 import spillover as sp
 import tiny
 from attacks.test_catalogue import NAMES, short
-from attacks.tiny import Wrapped, assert_same, batch, resnet, watch
+from attacks.tiny import Wrapped, assert_same, batch, first_gradient, resnet, watch
 from driving import predictions
 from spillover.models import graphs
+from spillover.models.devices import fast_at_bfloat16
+from spillover.models.surrogate import Surrogate
+from spillover.tensors import unit_mean
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -73,6 +76,20 @@ def test_graphs_change_no_pixel(name, precision, recordings, monkeypatch):
     assert recordings == [(2, 3, 224, 224)]
     monkeypatch.setattr(graphs, "_MOST_PIXELS", 0)
     assert torch.equal(replayed, sp.craft(model, images, labels, "ni-fgsm", precision=precision))
+
+
+@pytest.mark.parametrize("name", ["resnet50", "mobilenetv3_small_050", "vit_tiny_patch16_224"])
+def test_bfloat16_keeps_every_rewrite_and_the_gradient(name):
+    torch.manual_seed(0)
+    given = on_gpu(timm.create_model(name), *batch(4, (224, 224)))
+    if not fast_at_bfloat16(given[1].device):
+        pytest.skip("needs bfloat16")
+    fast, exact = (first_gradient(*given, "fgsm", precision=p) for p in ("auto", "float32"))
+    assert (
+        torch.cosine_similarity(unit_mean(fast).flatten(1), unit_mean(exact).flatten(1)).min() > 0.9
+    )
+    rewrites = Surrogate(given[0], given[1][:1], "auto").fast().rewrites
+    assert {"bfloat16", "packed weights"} <= set(rewrites)
 
 
 def test_passes_of_one_graph_may_overlap():

@@ -140,9 +140,11 @@ def _surrogate_for(
         except (RuntimeError, TypeError, AssertionError, ValueError) as error:
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise
+            elsewhere = "" if sample.is_cpu else ' If it needs the CPU, pass device="cpu".'
             raise InputError(
                 f"The model cannot be copied and run on images of shape {tuple(sample.shape[1:])} "
                 f"({describe(error)[:300]}). Give it images of the size and channels that it takes."
+                + elsewhere
             ) from error
     return _surrogates[holder][1]
 

@@ -90,12 +90,12 @@ def accelerate(
         "folded batch norm": lambda network: fold_batch_norms(network, sample, tapped),
         "channels last": _use_channels_last,
     }
-    packing: Rewrites = {"packed weights": pack_convolutions} if sample.is_cpu else {}
+    packing: Rewrites = {"packed weights": pack_convolutions}
     if bfloat16 and sample.dtype == torch.float32 and fast_at_bfloat16(sample.device):
         rounded: Rewrites = {"bfloat16": lambda network: _use_bfloat16(network, head)}
         stages = [(exact, _FLOAT32), (rounded | packing, _BFLOAT16)]
     else:
-        stages = [(exact | packing, _FLOAT32)]
+        stages = [(exact | packing if sample.is_cpu else exact, _FLOAT32)]
 
     expected = _behaviour(original, sample, gradients)
     best = original

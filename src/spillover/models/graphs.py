@@ -126,7 +126,7 @@ def _on_a_side_stream(device: torch.device) -> Iterator[None]:
         with torch.cuda.stream(side):
             yield
     finally:
-        side.synchronize()
+        usual.wait_stream(side)
 
 
 @contextmanager

@@ -1,13 +1,14 @@
-"""CPU convolutions whose weights are laid out for oneDNN once, not at every call.
+"""Convolutions whose weights are laid out for their kernel once, not at every call.
 
 The input gradient of a convolution is itself a convolution, so it gets packed weights too. For a
-strided stem, that form is also several times faster than oneDNN's own backward pass, which
-wastes its vector width on three channels.
+strided stem, that form is also several times faster than oneDNN's or cuDNN's own backward
+pass, which wastes its vector width on three channels.
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spillover.models import sparse, winograd
+from spillover.models.gpu_kernel import GpuKernel, is_pointwise
 from spillover.models.network import Network
 
 Pair = tuple[int, int]
@@ -25,12 +27,12 @@ _FETCH_COST = 10
 
 def pack_convolutions(network: Network) -> None:
     for module in network.backbone.modules():
-        if is_plain(module):
+        if is_plain(module) and (module.weight.is_cpu or _gains_on_a_gpu(module)):
             module.__class__ = _PackedConv2d
             vars(module)["kernels"] = _Kernels()
 
 
-def is_plain(module: nn.Module) -> bool:
+def is_plain(module: nn.Module) -> TypeGuard[nn.Conv2d]:
     return (
         type(module) is nn.Conv2d
         and module.groups == 1
@@ -39,6 +41,11 @@ def is_plain(module: nn.Module) -> bool:
         and not isinstance(module.padding, str)
         and module.weight.dtype in (torch.float32, torch.bfloat16)
     )
+
+
+def _gains_on_a_gpu(layer: nn.Conv2d) -> bool:
+    stem = layer.in_channels <= _STEM_CHANNELS and layer.stride != (1, 1)
+    return layer.weight.dtype == torch.bfloat16 and (stem or is_pointwise(layer))
 
 
 def covers(layer: nn.Conv2d, inputs: Tensor) -> bool:
@@ -51,14 +58,18 @@ def as_linear(layer: nn.Conv2d, inputs: Tensor) -> Tensor:
     return F.linear(rows, weight, layer.bias)[:, :, None, None]
 
 
-class _Kernels(dict[str, "_Kernel"]):
+class _Kernels(dict[str, Callable[[Tensor], Tensor]]):
     """Shared by all copies of a layer."""
 
     def __deepcopy__(self, _memo: Any) -> Self:
         return self
 
 
-class _Kernel:
+def _kernel(weight: Tensor, *others: Any) -> Callable[[Tensor], Tensor]:
+    return _CpuKernel(weight, *others) if weight.is_cpu else GpuKernel(weight, *others)
+
+
+class _CpuKernel:
     """One convolution. Each call takes the fastest way, and keeps the weights in that form."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, padding: Any, stride: Any) -> None:
@@ -110,7 +121,7 @@ class _PackedConv2d(nn.Conv2d):
 
     def convolve(self, inputs: Tensor) -> Any:
         if "forward" not in self.kernels:
-            self.kernels["forward"] = _Kernel(self.weight, self.bias, self.padding, self.stride)
+            self.kernels["forward"] = _kernel(self.weight, self.bias, self.padding, self.stride)
         return self.kernels["forward"](inputs)
 
     def input_gradient(self, gradient: Tensor, shape: torch.Size) -> Any:
@@ -118,7 +129,7 @@ class _PackedConv2d(nn.Conv2d):
         if self.stride == (1, 1) and min(margins) >= 0:
             if "backward" not in self.kernels:
                 mirrored = self.weight.transpose(0, 1).flip(2, 3)
-                self.kernels["backward"] = _Kernel(mirrored, None, margins, (1, 1))
+                self.kernels["backward"] = _kernel(mirrored, None, margins, (1, 1))
             return self.kernels["backward"](gradient)
         down, across = self.stride
         if self.in_channels <= _STEM_CHANNELS and down == across <= min(self.kernel_size):
@@ -129,7 +140,7 @@ class _PackedConv2d(nn.Conv2d):
         """A 1×1 convolution gives each tap's share, which is added where that tap read."""
         if "backward" not in self.kernels:
             taps = self.weight.permute(2, 3, 1, 0).flatten(0, 2)[:, :, None, None]
-            self.kernels["backward"] = _Kernel(taps, None, (0, 0), (1, 1))
+            self.kernels["backward"] = _kernel(taps, None, (0, 0), (1, 1))
         shares = self.kernels["backward"](gradient).split(self.in_channels, 1)
         (top, left), (down, across) = self.padding, self.stride
         count, channels, height, width = shape
@@ -156,7 +167,7 @@ class _PackedConv2d(nn.Conv2d):
             squares = squares.view(span, span, -1, stride, stride, *squares.shape[2:])
             squares = squares.permute(2, 0, 3, 1, 4, 5, 6, 7).flatten(0, 4)
             margins = [side - 1 for side in squares.shape[2:]]
-            self.kernels["backward"] = _Kernel(squares, None, margins, (span, span))
+            self.kernels["backward"] = _kernel(squares, None, margins, (span, span))
         full = F.pixel_shuffle(self.kernels["backward"](gradient), span * stride)
         top, left = (padding + (span - 1) * stride for padding in self.padding)
         bottom, right = shape[2] + top - full.shape[2], shape[3] + left - full.shape[3]
