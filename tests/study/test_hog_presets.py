@@ -1,5 +1,8 @@
 """The presets of the HOG paper, against the settings in its text and its published code."""
 
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
@@ -71,9 +74,10 @@ def digits():
     return np.kron(bundle.images[:100] * 15, np.ones((4, 4))).astype(np.uint8), bundle.target[:100]
 
 
-def test_a_tiny_run_scores_the_training_images(digits, tmp_path):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_tiny_run_scores_the_training_images(digits, tmp_path, monkeypatch, capsys):
     models = load_study("hog-paper-quick").models
-    kept = ["knn-C1", "rbf-svm-C1"]
+    kept = ["knn-C1", "rbf-svm-C1", "knn-C5"]
     study = load_study(
         "hog-paper-quick",
         swap={"vgg16_bn.tv_in1k": "small-cnn"},
@@ -89,6 +93,11 @@ def test_a_tiny_run_scores_the_training_images(digits, tmp_path):
     assert set(table.target) == {"small-cnn", *kept}
     assert (table.n == 12).all()
     assert (results.manifest.protocol, results.manifest.overlap) == ("hog-paper", 0)
+
+    monkeypatch.setattr("sys.argv", ["", tmp_path])
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "hog_conclusions.py"))
+    drops = table.query("attack == 'fgsm' and eps > 0.02 and not white_box").relative_drop
+    assert f"Drop under fgsm at 8/255: {100 * drops.mean():.1f} (" in capsys.readouterr().out
 
 
 def test_a_tiny_search_reaches_the_manifest(digits, tmp_path):
