@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 import timm
 import torch
-import torchvision
+import torchvision.transforms.v2
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -14,6 +14,7 @@ from torch import nn
 from spillover.models import accelerate as acceleration
 from spillover.models import sparse, winograd
 from spillover.models.gpu_kernel import GpuKernel
+from spillover.models.graphs import can_be_replayed
 from spillover.models.learning_convolutions import speed_up_training
 from spillover.models.network import Network, frozen_copy, resize
 from spillover.models.packing import pack_convolutions
@@ -211,3 +212,19 @@ def test_resizing_is_antialiased_bilinear(old, new):
     images = torch.rand(1, 3, *old, generator=torch.Generator().manual_seed(0))
     expected = nn.functional.interpolate(images, new, mode="bilinear", antialias=True)
     torch.testing.assert_close(resize(images, new), expected)
+
+
+def test_only_library_code_is_replayed_from_a_graph():
+    def resnet():
+        return timm.create_model("resnet10t")
+
+    transforms = torchvision.transforms.v2
+    normalise = transforms.Normalize([0.5], [0.5])
+    assert can_be_replayed(Network(nn.Sequential(transforms.Compose([normalise]), resnet())))
+    for name in "vit_tiny_patch16_224", "convnext_atto", "mobilenetv3_small_050":
+        assert can_be_replayed(Network(timm.create_model(name)))
+    hooked = resnet()
+    hooked.layer1.register_forward_hook(lambda _module, _inputs, output: output)
+    own = type("Own", (nn.Identity,), {})()
+    for part in hooked, own, transforms.Compose([lambda x: x]), transforms.Compose([own]):
+        assert not can_be_replayed(Network(nn.Sequential(part)))

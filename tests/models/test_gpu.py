@@ -1,19 +1,21 @@
 import copy
-import random
+import gc
 import warnings
 
 import pytest
 import timm
 import torch
 from torch import nn
+from torchvision.transforms import v2
 
 import spillover as sp
 import tiny
 from attacks.test_catalogue import NAMES, short
-from attacks.tiny import Wrapped, assert_same, batch, first_gradient, resnet, watch
+from attacks.tiny import assert_same, batch, cnn, first_gradient, resnet, watch
 from driving import predictions
-from spillover.models import graphs
+from spillover.models import graphs, network
 from spillover.models.devices import fast_at_bfloat16
+from spillover.models.network import Network
 from spillover.models.surrogate import Surrogate
 from spillover.tensors import unit_mean
 
@@ -118,12 +120,27 @@ def test_a_pass_that_needs_the_host_is_not_recorded(forward, recordings):
     assert torch.rand(8, device="cuda").std() > 0
 
 
-def test_the_users_own_code_runs_on_every_pass(recordings):
-    hooked = resnet()
-    hooked.layer1.register_forward_hook(lambda _module, _inputs, x: x * random.uniform(1, 1.001))
-    for model in hooked, Wrapped(resnet(), nn.Module.__call__):
-        sp.craft(*on_gpu(model, *batch()))
-    assert not recordings
+def test_a_graph_outlives_other_graphs_and_caches(recordings):
+    def build():
+        return nn.Sequential(Network(resnet(), input_size=(20, 20)))
+
+    given = on_gpu(build(), *batch())
+    before = sp.craft(*given)
+    for _ in range(34):
+        sp.craft(*on_gpu(cnn(), *batch()), "bim:steps=5")
+    network._resampling.cache_clear()
+    gc.collect()
+    torch.cuda.empty_cache()
+    litter = [torch.full((20, 12), torch.nan, device="cuda") for _ in range(5000)]
+    assert torch.equal(before, sp.craft(*given))
+    assert len(recordings) > 30
+    del litter
+
+
+@pytest.mark.parametrize("noise", [v2.RandomHorizontalFlip(), v2.GaussianNoise()])
+def test_recording_takes_no_random_draws(noise):
+    given = on_gpu(nn.Sequential(noise, resnet()), *batch())
+    assert torch.equal(sp.craft(*given), sp.craft(*given))
 
 
 def test_a_change_to_weights_on_the_gpu_is_noticed():

@@ -41,9 +41,7 @@ class FastNetwork:
         self._idle: list[Network] = []
         self.rewrites = rewrites
         self.members = len(members_of(network))
-        # Resizing stays outside the graphs, and an ensemble's members each do their own.
-        replays = network.mean.is_cuda and members_of(network) == [network]
-        self._replays = Replays() if replays and can_be_replayed(network) else None
+        self._replays = Replays() if network.mean.is_cuda and can_be_replayed(network) else None
 
     def __str__(self) -> str:
         precision = str(self._network.mean.dtype).removeprefix("torch.")

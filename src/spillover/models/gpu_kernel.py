@@ -1,16 +1,16 @@
 """One convolution on a GPU."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 
-def is_pointwise(layer: nn.Conv2d) -> bool:
+def is_pointwise(weight: Tensor, bias: Tensor | None, padding: Any, stride: Any) -> bool:
     """Whether it is 1×1 with a bias. cuDNN adds that in a pass which outlasts the convolution."""
-    geometry = layer.kernel_size, layer.stride, layer.padding
-    return layer.bias is not None and geometry == ((1, 1), (1, 1), (0, 0))
+    return bias is not None and (*weight.shape[2:], *stride, *padding) == (1, 1, 1, 1, 0, 0)
 
 
 class GpuKernel:
@@ -21,7 +21,7 @@ class GpuKernel:
     ) -> None:
         self._weight = weight.contiguous(memory_format=torch.channels_last)
         self._bias, self._padding, self._stride = bias, list(padding), list(stride)
-        self._pointwise = (*weight.shape[2:], *stride, *padding) == (1, 1, 1, 1, 0, 0)
+        self._pointwise = is_pointwise(weight, bias, padding, stride)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if self._bias is None or not self._pointwise:

@@ -4,41 +4,53 @@ On a small batch, a GPU finishes each layer before Python has launched the next.
 the same kernels all at once, so the results do not change.
 """
 
+import gc
+import inspect
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from spillover.randomness import private_global_state
+
 Forward = Callable[[Tensor], Tensor]
 
-# Larger batches keep a GPU busy as they are, and a graph holds on to its activations' memory.
+# Larger batches keep a GPU busy as they are.
 _MOST_PIXELS = 32 * 224 * 224
-_MOST_SHAPES = 3
+# A graph holds on to its activations, so each may take only this share of the GPU's memory.
+_MOST_MEMORY, _MOST_SHAPES = 1 / 16, 3
+_POOLED_STREAMS = 32
 # Recording costs about this many passes.
 _PASSES_BEFORE_RECORDING = 5
 _LIBRARIES = ("torch", "timm", "torchvision", "transformers", "spillover")
 _READS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+_recordings: "WeakSet[_Recording]" = WeakSet()
 
 
 def can_be_replayed(network: nn.Module) -> bool:
     """A replay runs no Python, and the user's own code may do something new on each call."""
-    return all(
-        type(module).__module__.partition(".")[0] in _LIBRARIES
-        and not isinstance(module, torch.jit.ScriptModule | torch.fx.GraphModule)
-        and not any(value for name, value in vars(module).items() if name.endswith("_hooks"))
-        and not any(
-            getattr(value, "__module__", "").partition(".")[0] not in _LIBRARIES
-            for value in vars(module).values()
-            if callable(value)
-        )
-        for module in network.modules()
-    )
+    waiting: list[Any] = [network]
+    seen = set()
+    while waiting:
+        if id(code := waiting.pop()) in seen:
+            continue
+        seen.add(id(code))
+        if str(getattr(code, "__module__", "")).partition(".")[0] not in _LIBRARIES:
+            return False
+        if isinstance(code, torch.jit.ScriptModule | torch.fx.GraphModule):
+            return False
+        if isinstance(code, nn.Module):
+            waiting += filter(callable, tree_leaves(vars(code)))
+        elif not (inspect.isroutine(code) or inspect.isclass(code)):
+            return False
+    return True
 
 
 class Replays(threading.local):
@@ -65,7 +77,7 @@ class Replays(threading.local):
         if len(self._recordings) == _MOST_SHAPES:
             oldest = next(iter(self._recordings))
             del self._recordings[oldest], self._passes[oldest]
-        with suppress(torch.OutOfMemoryError, _NeedsTheHost):
+        with suppress(torch.OutOfMemoryError, _Unsuitable):
             self._recordings[images.shape] = _Recording(forward, images)
 
 
@@ -76,19 +88,25 @@ class _Recording:
         self._forward, self._backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         self._images = like.detach().clone()
         self._latest: Tensor | None = None
-        with _on_a_side_stream(like.device):
-            # A failed capture would leave the GPU's random generator unusable, so try first.
-            with _RefusingTheHost():  # type: ignore[no-untyped-call]
-                trial = self._images.detach().requires_grad_()
-                logits = forward(trial)
-                self._slopes = torch.ones_like(logits)
-                torch.autograd.grad(logits, trial, self._slopes)
+        # A failed capture would leave the GPU's random generator unusable, so try first.
+        with private_global_state(), _Trial() as trial:
             images = self._images.detach().requires_grad_()
-            with _capturing(self._forward):
-                logits = forward(images)
-            with _capturing(self._backward, self._forward.pool()):
-                (self._gradient,) = torch.autograd.grad(logits, images, self._slopes)
+            logits = forward(images)
+            self._slopes = torch.ones_like(logits)
+            torch.autograd.grad(logits, images, self._slopes)
+        self._constants = trial.constants
+        self.stream = _unused_stream(like.device)
+        _recordings.add(self)
+        reserved = torch.cuda.memory_reserved(like.device)
+        images = self._images.detach().requires_grad_()
+        with _capturing(self._forward, self.stream):
+            logits = forward(images)
+        with _capturing(self._backward, self.stream, self._forward.pool()):
+            (self._gradient,) = torch.autograd.grad(logits, images, self._slopes)
         self._logits = logits.detach()
+        memory = torch.cuda.get_device_properties(like.device).total_memory
+        if torch.cuda.memory_reserved(like.device) - reserved > _MOST_MEMORY * memory:
+            raise _Unsuitable
 
     def logits(self, images: Tensor) -> Tensor:
         self._images.copy_(images)
@@ -117,37 +135,47 @@ class _Replay(torch.autograd.Function):
         return ctx.recording.gradient(ctx.images, slopes), None
 
 
-@contextmanager
-def _on_a_side_stream(device: torch.device) -> Iterator[None]:
-    """CUDA cannot capture its default stream."""
-    usual, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
-    side.wait_stream(usual)
-    try:
-        with torch.cuda.stream(side):
-            yield
-    finally:
-        usual.wait_stream(side)
+def _unused_stream(device: torch.device) -> torch.cuda.Stream:
+    """cuBLAS keeps a workspace for each stream, which goes when a graph from that stream does."""
+    held = {recording.stream for recording in list(_recordings)}
+    for _ in range(_POOLED_STREAMS):
+        if (stream := torch.cuda.Stream(device, priority=-1)) not in held:
+            return stream
+    raise _Unsuitable
 
 
 @contextmanager
-def _capturing(graph: torch.cuda.CUDAGraph, pool: Any = None) -> Iterator[None]:
-    graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-    try:
+def _capturing(graph: torch.cuda.CUDAGraph, stream: Any, pool: Any = None) -> Iterator[None]:
+    with ExitStack() as undo:
+        if gc.isenabled():
+            # Destroying another graph would abort this capture.
+            gc.disable()
+            undo.callback(gc.enable)
+        undo.enter_context(torch.cuda.stream(stream))
+        graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+        undo.callback(graph.capture_end)
         yield
-    finally:
-        graph.capture_end()
 
 
-class _NeedsTheHost(Exception):
+class _Unsuitable(Exception):
     pass
 
 
-class _RefusingTheHost(TorchDispatchMode):
+class _Trial(TorchDispatchMode):
     """Stops at an operation that a graph cannot hold: one that moves values to or from the host."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.constants: list[Tensor] = []
+        """What the pass read but did not make. A cache could free it under the graph."""
+        self._addresses: set[int] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        tensors = [t for t in tree_leaves((args, kwargs, result)) if isinstance(t, Tensor)]
+        read = [value for value in tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
+        tensors = [*read, *(value for value in tree_leaves(result) if isinstance(value, Tensor))]
+        self.constants += (tensor for tensor in read if _address(tensor) not in self._addresses)
+        self._addresses.update(map(_address, tensors))
         name = func.overloadpacket.__name__
         if name.startswith(("index", "_index")):
             waits = any(tensor.dtype == torch.bool for tensor in tensors)
@@ -156,5 +184,9 @@ class _RefusingTheHost(TorchDispatchMode):
         copies = name in ("_to_copy", "copy_")
         on_host = any(tensor.is_cpu and (tensor.ndim or copies) for tensor in tensors)
         if waits or on_host or name == "lift_fresh":
-            raise _NeedsTheHost
+            raise _Unsuitable
         return result
+
+
+def _address(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

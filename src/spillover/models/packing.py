@@ -45,7 +45,8 @@ def is_plain(module: nn.Module) -> TypeGuard[nn.Conv2d]:
 
 def _gains_on_a_gpu(layer: nn.Conv2d) -> bool:
     stem = layer.in_channels <= _STEM_CHANNELS and layer.stride != (1, 1)
-    return layer.weight.dtype == torch.bfloat16 and (stem or is_pointwise(layer))
+    pointwise = is_pointwise(layer.weight, layer.bias, layer.padding, layer.stride)
+    return layer.weight.dtype == torch.bfloat16 and (stem or pointwise)
 
 
 def covers(layer: nn.Conv2d, inputs: Tensor) -> bool:
