@@ -49,7 +49,9 @@ def test_a_gpu_finds_the_gradient_that_a_cpu_finds(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_steps_repeat_exactly_and_never_wait_for_the_gpu(name, recwarn):
+def test_steps_repeat_exactly_and_never_wait_for_the_gpu(name, recwarn, monkeypatch):
+    # Recording a graph waits once.
+    monkeypatch.setattr(graphs, "_PASSES_BEFORE_RECORDING", 1)
     model, spec = short(name)
     given = on_gpu(model, *batch(8, (12, 12) if name in ("pna", "tgr") else (64, 64)))
 

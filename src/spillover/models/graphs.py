@@ -1,7 +1,7 @@
 """Replaying a network's passes from CUDA graphs.
 
 On a small batch, a GPU finishes each layer before Python has launched the next. A graph launches
-the same kernels all at once, so the results do not change.
+the same kernels all at once, and is kept only if it gives the very same results.
 """
 
 import gc
@@ -92,8 +92,8 @@ class _Recording:
         with private_global_state(), _Trial() as trial:
             images = self._images.detach().requires_grad_()
             logits = forward(images)
-            self._slopes = torch.ones_like(logits)
-            torch.autograd.grad(logits, images, self._slopes)
+            self._slopes = logits.detach().cos()
+            expected = logits.detach(), *torch.autograd.grad(logits, images, self._slopes)
         self._constants = trial.constants
         self.stream = _unused_stream(like.device)
         _recordings.add(self)
@@ -106,6 +106,9 @@ class _Recording:
         self._logits = logits.detach()
         memory = torch.cuda.get_device_properties(like.device).total_memory
         if torch.cuda.memory_reserved(like.device) - reserved > _MOST_MEMORY * memory:
+            raise _Unsuitable
+        found = self.logits(self._images), self.gradient(self._images, self._slopes)
+        if not all(map(torch.equal, found, expected)):
             raise _Unsuitable
 
     def logits(self, images: Tensor) -> Tensor:
