@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from spillover.classical.estimator import ArrayClassifier, Decisions, best_score, stopping_early
 from spillover.classical.examples import Arrays, Examples, Features, Indices
@@ -30,7 +31,8 @@ class Perceptron(ArrayClassifier):
             n_iter_no_change=self.epochs,
             random_state=self.seed,
         )
-        with stopping_early():
+        # A batch is too little to share out: on a busy machine, threads would mostly wait.
+        with stopping_early(), threadpool_limits(1, "blas"):
             warnings.filterwarnings("ignore", "Training interrupted")
             solver.fit(examples.features, targets)
         if len(solver.loss_curve_) < self.epochs:
