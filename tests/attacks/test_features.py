@@ -53,7 +53,7 @@ def test_ila(targeted):
 @TARGETED
 def test_fia(targeted):
     model, inputs = spied_cnn()
-    found = sp.craft(model, IMAGES, LABELS, "fia:site=2", targeted=targeted)
+    found = sp.craft(model, IMAGES, LABELS, "fia:site=2", targeted=targeted, device="cpu")
     points = torch.stack(inputs[:30])
     assert ((points == IMAGES) | (points == 0)).all()
     assert (points != IMAGES).double().mean() == pytest.approx(0.3, abs=0.01)
@@ -79,7 +79,7 @@ def test_bfa():
 
 def test_ilpd():
     model, inputs = spied_cnn()
-    found = sp.craft(model, IMAGES, LABELS, "ilpd:site=2,steps=4")
+    found = sp.craft(model, IMAGES, LABELS, "ilpd:site=2,steps=4", device="cpu")
     noisy = torch.stack(inputs[::2])
     assert stats.kstest((noisy - IMAGES).flatten(), "norm", (0, 0.05)).pvalue > 0.001
     assert len(noisy.unique(dim=0)) == 4

@@ -77,7 +77,8 @@ class Replays(threading.local):
         if len(self._recordings) == _MOST_SHAPES:
             oldest = next(iter(self._recordings))
             del self._recordings[oldest], self._passes[oldest]
-        with suppress(torch.OutOfMemoryError, _Unsuitable):
+        # A network that draws random numbers fails the check, and must not lose draws to it.
+        with private_global_state(), suppress(torch.OutOfMemoryError, _Unsuitable):
             self._recordings[images.shape] = _Recording(forward, images)
 
 
@@ -89,7 +90,7 @@ class _Recording:
         self._images = like.detach().clone()
         self._latest: Tensor | None = None
         # A failed capture would leave the GPU's random generator unusable, so try first.
-        with private_global_state(), _Trial() as trial:
+        with _Trial() as trial:
             images = self._images.detach().requires_grad_()
             logits = forward(images)
             self._slopes = logits.detach().cos()
