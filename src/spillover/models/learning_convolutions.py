@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from spillover.models import winograd
 from spillover.models.chunks import Chunker
-from spillover.models.packing import as_linear, covers, is_plain
+from spillover.models.packing import as_linear, covers, is_plain, mirrored
 
 # Transforming a weight at every step takes as long as this many multiply-adds.
 _PREPARING_COST = 60
@@ -46,10 +46,11 @@ class _Winograd(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
         inputs, weight = ctx.saved_tensors
-        mirrored, margins = weight.transpose(0, 1).flip(2, 3), [2 - pad for pad in ctx.padding]
+        margins = [2 - pad for pad in ctx.padding]
+        for_inputs = winograd.WinogradKernel(mirrored(weight), None, margins)
         for_weights = partial(winograd.weight_gradient, padding=ctx.padding)
         return (
-            torch.cat(_on_each_core(winograd.WinogradKernel(mirrored, None, margins), gradient)),
+            torch.cat(_on_each_core(for_inputs, gradient)),
             reduce(Tensor.add_, _on_each_core(for_weights, inputs, gradient)),
             gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None,
             None,

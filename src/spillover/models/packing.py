@@ -59,6 +59,11 @@ def as_linear(layer: nn.Conv2d, inputs: Tensor) -> Tensor:
     return F.linear(rows, weight, layer.bias)[:, :, None, None]
 
 
+def mirrored(weight: Tensor) -> Tensor:
+    """The weights of the convolution that gives a stride-1 convolution's input gradient."""
+    return weight.transpose(0, 1).flip(2, 3)
+
+
 class _Kernels(dict[str, Callable[[Tensor], Tensor]]):
     """Shared by all copies of a layer."""
 
@@ -129,8 +134,7 @@ class _PackedConv2d(nn.Conv2d):
         margins = [side - 1 - pad for side, pad in zip(self.kernel_size, self.padding, strict=True)]
         if self.stride == (1, 1) and min(margins) >= 0:
             if "backward" not in self.kernels:
-                mirrored = self.weight.transpose(0, 1).flip(2, 3)
-                self.kernels["backward"] = _kernel(mirrored, None, margins, (1, 1))
+                self.kernels["backward"] = _kernel(mirrored(self.weight), None, margins, (1, 1))
             return self.kernels["backward"](gradient)
         down, across = self.stride
         if self.in_channels <= _STEM_CHANNELS and down == across <= min(self.kernel_size):
@@ -161,7 +165,7 @@ class _PackedConv2d(nn.Conv2d):
         if "backward" not in self.kernels:
             height, width = self.kernel_size
             padded = F.pad(self.weight, (0, -width % stride, 0, -height % stride))
-            grids = F.pixel_unshuffle(padded, stride).transpose(0, 1).flip(2, 3)
+            grids = mirrored(F.pixel_unshuffle(padded, stride))
             shifts = [(x, span - 1 - x, y, span - 1 - y) for y, x in np.ndindex(span, span)]
             squares = torch.stack([F.pad(grids, shift) for shift in shifts])
             # To pixel_shuffle's order: channel, then down and across, each as stride and pixel.

@@ -37,6 +37,8 @@ def _transforms() -> list[Any]:
 _AT, _G, _BT = _transforms()
 # With columns of zeros, so that it takes a tile from the corner of a patch.
 _A = np.ascontiguousarray(np.pad(_AT.T, ((0, 0), (0, _PATCH - _TILE))))
+# G w Gᵀ, as one product with the nine taps.
+_GG = np.kron(_G, _G)
 _compiled = njit(cache=True, nogil=True, fastmath={"contract"})
 
 
@@ -63,7 +65,7 @@ class WinogradKernel:
     def __init__(self, weight: Tensor, bias: Tensor | None, padding: Sequence[int]) -> None:
         outputs, inputs = weight.shape[:2]
         taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
-        self._weight = (torch.from_numpy(np.kron(_G, _G)) @ taps).view(-1, inputs, outputs)
+        self._weight = (torch.from_numpy(_GG) @ taps).view(-1, inputs, outputs)
         self._bias = (weight.new_zeros(outputs) if bias is None else bias.detach()).numpy()
         self._padding = padding
 
@@ -87,7 +89,7 @@ def weight_gradient(inputs: Tensor, gradient: Tensor, padding: Sequence[int]) ->
     for block in _blocks(gradient.shape):
         tiles, patches = block.patches(slopes, (0, 0), _A), block.patches(source, padding, _BT)
         sums.baddbmm_(tiles.mT, patches, beta=int(block.first > 0))
-    taps = torch.from_numpy(np.kron(_G, _G)).T @ sums.flatten(1)
+    taps = torch.from_numpy(_GG).T @ sums.flatten(1)
     return taps.view(3, 3, *sums.shape[1:]).permute(2, 3, 0, 1)
 
 
