@@ -154,6 +154,18 @@ def test_a_change_to_weights_on_the_gpu_is_noticed():
     assert torch.equal(after, sp.craft(copy.deepcopy(model), images, labels))
 
 
+def test_a_gpu_crafts_what_a_cpu_crafts():
+    torch.manual_seed(0)
+    model = timm.create_model("resnet18", num_classes=3)
+    images, labels = torch.rand(4, 3, 64, 64), torch.arange(4) % 3
+    on_cpu, on_gpu = (
+        sp.craft(model, images, labels, "ft-dim:steps=2", precision="float32", device=device)
+        for device in ("cpu", "cuda")
+    )
+    assert on_gpu.is_cpu
+    assert torch.isclose(on_cpu, on_gpu, atol=1e-5).float().mean() > 0.95
+
+
 def test_a_study_on_a_gpu_agrees_with_a_cpu(run):
     settings = {"targets": {"second": tiny.second}, "precision": "float32", "defences": ["randp"]}
     settings["attacks"] = ["pgd:steps=4", "square:queries=20"]
