@@ -120,10 +120,11 @@ class KernelSVM(ArrayClassifier):
 
     def _decide(self, features: Features) -> Decisions:
         fitted = self.arrays_
-        kernel = _rbf(_project(features, fitted), fitted["support"])
+        points = _project(features, fitted)
+        # A class at a time, so that its part of the kernel matrix stays in the cache.
         spans = (slice(*ends) for ends in pairwise(fitted["class_starts"]))
-        # Image × class × rival.
-        evidence = np.stack([kernel[:, span] @ fitted["weights"][span] for span in spans], axis=1)
+        by_class = [_rbf(points, fitted["support"][:, s]) @ fitted["weights"][s] for s in spans]
+        evidence = np.stack(by_class, axis=1)  # Image × class × rival.
         evidence += fitted["biases"]
         against = evidence.swapaxes(1, 2)
         wins = evidence > against
