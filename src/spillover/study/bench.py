@@ -74,12 +74,13 @@ class Bench:
 
         return _hold((self.run, "scorer", model.name), make)
 
-    def classifiers(self, *models: StudyModel) -> list[Classifier]:
-        def make() -> list[Classifier]:
+    def classifiers(self, loaded: tuple[str, ...], *models: StudyModel) -> list[Classifier]:
+        """`loaded` names all the models that stay in memory together, these among them."""
+        held: dict[str, Classifier] = _hold((self.run, "classifiers", loaded), dict)
+        for model in (model for model in models if model.name not in held):
             sample = self.sample.to(self.device)
-            return [as_classifier(m.load(), self.classes, sample, self.chunk) for m in models]
-
-        return _hold((self.run, "classifiers", *(model.name for model in models)), make)
+            held[model.name] = as_classifier(model.load(), self.classes, sample, self.chunk)
+        return [held[model.name] for model in models]
 
     def pool(self, images: ImageSet, model: StudyModel) -> Pool:
         labels = torch.from_numpy(model.outputs[images.labels])

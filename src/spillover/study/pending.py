@@ -18,7 +18,7 @@ from spillover.study.holdings import Holdings
 from spillover.study.making import Crafting, MakeUnit, Noise, SavedImages, Shuffling
 from spillover.study.manifest import CellRecord, SetRecord, SweepRecord
 from spillover.study.plan import Plan
-from spillover.study.scoring import ScoreUnit
+from spillover.study.scoring import ScoreUnit, Shard, Team
 from spillover.study.sweeping import SweepUnit
 
 Rows = NDArray[np.int64]
@@ -49,6 +49,7 @@ class Pending:
         self._study, self._images = plan.setup.study, plan.setup.images.set
         self._versions: dict[str, list[str | None]] = {}
         """By set, read once for all targets, since sets are finished before they are scored."""
+        self._last_shard: tuple[Any, Shard] | None = None
 
     def making(self, *kinds: str) -> Work:
         """The units that make the missing, outdated or damaged images of these kinds of set."""
@@ -109,38 +110,51 @@ class Pending:
         files = self._bench.folder.images(record, (self._images.ids[row] for row in rows))
         return SavedImages(files, versions)
 
-    def scoring(self, target: str, *, clean: bool) -> Work:
-        """The units that score, on one target, the clean sets or all the others."""
+    def scoring(self, team: Team, *, clean: bool) -> Work:
+        """The units that score, on a team of targets, the clean sets or all the others."""
         work, planned = Work(), set()
         for record in (record for record in self._plan.sets if (record.kind == "clean") == clean):
-            cells = [cell for cell in record.cells if cell.target == target]
+            cells = [cell for cell in record.cells if cell.target in team]
             if cells and record.key not in self._versions:
                 self._versions[record.key] = self._holdings.versions(record)
             if None in (versions := self._versions.get(record.key, [])):
                 continue
+            turns: dict[tuple[str, tuple[int, ...]], list[CellRecord]] = {}
             for cell in (cell for cell in cells if cell.key not in planned):
                 planned.add(cell.key)
                 done = [found is not None for found in self._holdings.predictions(cell, versions)]
                 for rows in self._shards(done):
-                    some = [versions[row] for row in rows]
-                    work.add(len(rows), partial(self._score_unit, record, cell, rows, some))
+                    turns.setdefault((cell.defence, tuple(rows.tolist())), []).append(cell)
+            for (_, shard), sharing in turns.items():
+                for cell in sharing:
+                    work.add(len(shard), partial(self._score_unit, record, cell, team, shard))
         return work
 
-    def _score_unit(self, record: SetRecord, cell: CellRecord, rows: Rows, versions: Any) -> Unit:
-        defence, shard = self._setup.defences[cell.defence], self._images.take(rows)
+    def _score_unit(
+        self, record: SetRecord, cell: CellRecord, team: Team, rows: tuple[int, ...]
+    ) -> Unit:
+        if not self._last_shard or self._last_shard[0] != (record.key, rows):
+            self._last_shard = (record.key, rows), self._shard(record, rows)
+        defence = self._setup.defences[cell.defence]
         return ScoreUnit(
             culprit=cell.target,
             weight=len(rows),
             bench=self._bench,
             job=cell.key,
             target=self._models[cell.target],
+            team=team,
             defence=defence,
             helpers=[self._models[name] for name in defence.models],
             seed=record.seed,
-            images=shard if record.kind == "clean" else self._saved(record, rows, versions),
-            ids=shard.ids,
-            row_keys=[self._holdings.score_key(*pair) for pair in zip(rows, versions, strict=True)],
+            shard=self._last_shard[1],
         )
+
+    def _shard(self, record: SetRecord, rows: Sequence[int]) -> Shard:
+        images = self._images.take(rows)
+        versions: list[Any] = [self._versions[record.key][row] for row in rows]
+        keys = [self._holdings.score_key(*pair) for pair in zip(rows, versions, strict=True)]
+        stored = images if record.kind == "clean" else self._saved(record, rows, versions)
+        return Shard(stored, images.ids, keys)
 
     def sweeping(self, records: Sequence[SweepRecord]) -> Work:
         work = Work()

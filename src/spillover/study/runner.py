@@ -32,6 +32,7 @@ from spillover.study.pending import Pending, Work
 from spillover.study.plan import Plan
 from spillover.study.preparation import Setup, set_up
 from spillover.study.recording import class_names, first_manifest
+from spillover.study.scoring import Team, teams
 from spillover.study.settings import Study
 from spillover.study.sources import Joined
 from spillover.study.sweeping import plan_sweep, sweep_table
@@ -52,6 +53,10 @@ def run_study(study: Study, folder: RunFolder, command: str, progress: Progress)
         finally:
             release_models()
         run.save()
+
+
+def _named(team: Team) -> str:
+    return f"{team[0]} and {len(team) - 1} more" if team[1:] else team[0]
 
 
 class _Run:
@@ -92,10 +97,11 @@ class _Run:
             self._label(models)
         plan = Plan(self.setup, models, self.pool)
         pending = Pending(plan, self.bench, self.holdings)
-        scored = [model.name for model in self.manifest.models]
-        for name in scored:
-            self._do(f"Scoring clean images on {name}", pending.scoring(name, clean=True))
-            self._check_accuracy(plan, models[name])
+        scored = teams(models[model.name] for model in self.manifest.models)
+        for team in scored:
+            self._do(f"Scoring clean images on {_named(team)}", pending.scoring(team, clean=True))
+            for name in team:
+                self._check_accuracy(plan, models[name])
 
         plan.add_noise()
         for craft in (craft for craft in self.setup.crafts if craft.surrogate in models):
@@ -103,8 +109,8 @@ class _Run:
         self._record_start()
         self._do("Crafting", pending.making("attack"))
         self._do("Making the controls", pending.making("noise", "shuffled"))
-        for name in scored:
-            self._do(f"Scoring on {name}", pending.scoring(name, clean=False))
+        for team in scored:
+            self._do(f"Scoring on {_named(team)}", pending.scoring(team, clean=False))
         self.manifest.sweeps = [
             plan_sweep(self.bench, models[name], site, self.study.seeds[0])
             for name in self.study.named_surrogates
@@ -148,8 +154,13 @@ class _Run:
 
         models = {}
         for name, model in self.inspected.items():
-            if name not in self.manifest.failures:
+            if name in self.manifest.failures:
+                continue
+            try:
                 ready = self.setup.inspect(name, units[name].folder) if name in units else model
+            except ModelError as error:
+                self.manifest.failures[name] = f"after training, {error}"
+            else:
                 assert isinstance(ready, StudyModel)
                 models[name] = ready
         for name, members in self.setup.ensembles.items():

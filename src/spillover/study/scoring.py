@@ -1,15 +1,54 @@
 """The unit of work that scores a shard of images on one target, behind one defence."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from spillover.data.imageset import ImageSet
 from spillover.defences.base import Defence
 from spillover.errors import blaming_the_model
+from spillover.models.stored import ModelFolder
 from spillover.progress import Advance
 from spillover.randomness import Draws
 from spillover.study.bench import Bench
 from spillover.study.making import Pixels, SavedImages
 from spillover.study.models import StudyModel
+
+Team = tuple[str, ...]
+_TEAM_BYTES = 512 * 2**20
+
+
+def teams(models: Iterable[StudyModel]) -> list[Team]:
+    """The names of the models that are loaded together, and take turns at each shard.
+
+    Decoding an image takes longer than most HOG pipelines need to score it, so those that follow
+    each other share the decoding, as far as they fit in memory. Any other model is alone.
+    """
+    found: list[Team] = []
+    held = math.inf
+    for model in models:
+        size = math.inf
+        if isinstance(model.source, ModelFolder) and model.record.kind == "hog":
+            size = model.source.weights_file.stat().st_size
+        if (held := held + size) > _TEAM_BYTES:
+            found.append(())
+            held = size
+        found[-1] += (model.name,)
+    return found
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Images that are decoded once for all the units that score them."""
+
+    images: ImageSet | SavedImages
+    ids: list[str]
+    row_keys: list[str]
+
+    @cached_property
+    def pixels(self) -> Pixels:
+        return self.images.read()
 
 
 @dataclass(frozen=True)
@@ -19,22 +58,23 @@ class ScoreUnit:
     bench: Bench
     job: str
     target: StudyModel
+    team: Team
     defence: Defence
     helpers: list[StudyModel]
     seed: int
-    images: ImageSet | SavedImages
-    ids: list[str]
-    row_keys: list[str]
+    shard: Shard
 
     def read(self) -> Pixels:
-        return self.images.read()
+        return self.shard.pixels
 
     def run(self, pixels: Pixels, advance: Advance) -> None:
-        draws = Draws.for_images(self.seed, self.ids)
+        draws = Draws.for_images(self.seed, self.shard.ids)
         with blaming_the_model():
-            target, *others = self.bench.classifiers(self.target, *self.helpers)
+            loaded = (*self.team, *self.defence.models)
+            target, *others = self.bench.classifiers(loaded, self.target, *self.helpers)
             helpers = dict(zip(self.defence.models, others, strict=True))
             answers = self.defence.predict(target, pixels, draws, helpers)
         answering = self.helpers[0] if self.helpers else self.target
         predictions = answering.in_data_classes(answers, numbered=not self.bench.classes.names)
-        self.bench.ledger.add(self.job, dict(zip(self.row_keys, predictions.tolist(), strict=True)))
+        rows = zip(self.shard.row_keys, predictions.tolist(), strict=True)
+        self.bench.ledger.add(self.job, dict(rows))
