@@ -97,6 +97,8 @@ def test_the_search_takes_a_stratified_sample_and_the_fit_takes_all(monkeypatch)
     [
         ("hog-knn:search=30", "5 of each class"),
         ("hog-knn:search=100,k=7", "only one of the two"),
+        ("hog-knn:search=100,k=3", "only one of the two"),
+        ("hog-rbf-svm:search=100,c=1", "only one of the two"),
         ("hog-mlp:search=100", "Unknown setting"),
         ("hog-knn:noise=8", "8/255"),
         ("hog-knn:adversarial=0.001", "less than one 8-bit level"),

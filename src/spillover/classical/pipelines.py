@@ -19,7 +19,7 @@ from spillover.classical.perceptron import Perceptron
 from spillover.classical.svm import KernelSVM, LinearSVM
 from spillover.classical.tree import Tree
 from spillover.errors import InputError
-from spillover.specs import Count, Positive
+from spillover.specs import Count, Positive, configure
 
 if TYPE_CHECKING:
     from torch import nn
@@ -139,10 +139,6 @@ class Searchable(HogPipeline):
 
     search: Count | None = None
 
-    def __post_init__(self) -> None:
-        if self.search and getattr(self, self.searched) != getattr(type(self), self.searched):
-            raise InputError(f"search= chooses {self.searched}= itself. Give only one of the two.")
-
 
 @dataclass(frozen=True)
 class HogKnn(Searchable):
@@ -220,3 +216,10 @@ PIPELINES: dict[str, HogPipeline] = {
     "hog-rbf-svm": HogRbfSvm(),
     "hog-mlp": HogMlp(),
 }
+
+
+def parse_pipeline(name: str, settings: Mapping[str, Any], spec: str) -> HogPipeline:
+    pipeline = configure(PIPELINES[name], settings, spec)
+    if isinstance(pipeline, Searchable) and pipeline.search and pipeline.searched in settings:
+        raise InputError(f"search= chooses {pipeline.searched}= itself. Give only one of the two.")
+    return pipeline

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from spillover.classical.pipelines import PIPELINES, HogPipeline
+from spillover.classical.pipelines import PIPELINES, HogPipeline, parse_pipeline
 from spillover.data.classes import Classes
 from spillover.errors import InputError, unknown
 from spillover.models.black_box import BlackBox
@@ -21,7 +21,7 @@ from spillover.models.stored import ModelFolder
 from spillover.models.targets import FunctionClassifier, NetworkClassifier
 from spillover.plugins import Plugin
 from spillover.randomness import private_global_state
-from spillover.specs import configure, split_settings
+from spillover.specs import split_settings
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def parse_source(model: Any, *, trust_pickle: bool = False) -> Source:
         return Live(model)
     name, settings = split_settings(model)
     if name.lower() in PIPELINES:
-        return NamedPipeline(name.lower(), configure(PIPELINES[name.lower()], settings, model))
+        return NamedPipeline(name.lower(), parse_pipeline(name.lower(), settings, model))
     if name.lower().startswith("hog") and not Path(name.partition(":")[0]).exists():
         raise unknown("HOG target", name, PIPELINES)
     return parse_model(model, trust_pickle=trust_pickle)
@@ -87,7 +87,7 @@ def load(source: Loadable) -> Any:
 
 def _fitted(folder: ModelFolder) -> BlackBox:
     card, arrays = folder.card(), folder.arrays()
-    pipeline = configure(PIPELINES[card.architecture], card.settings, str(folder.path))
+    pipeline = parse_pipeline(card.architecture, card.settings, str(folder.path))
     twin = partial(pipeline.differentiable, arrays, card.input_size, card.classes.count)
     return BlackBox(
         partial(pipeline.predict, arrays),
