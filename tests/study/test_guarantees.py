@@ -18,6 +18,7 @@ from torchvision.datasets import ImageFolder
 import spillover as sp
 import tiny
 from driving import as_floats, cell, pixels_of, predictions, saved_images
+from spillover.data.loading import open_images
 from spillover.models.network import Network
 from spillover.report.export import save_run_outputs
 from spillover.study.chance import check_above_chance
@@ -106,7 +107,15 @@ def test_training_images_are_found_by_content_and_left_out(run, tmp_path):
         file.unlink()
     results = run(train=train)
     assert (results.manifest.overlap, set(results.table.n)) == (3, {9})
-    assert set(run("paper", train=train, protocol="hog-paper").table.n) == {12}
+    published = run("paper", train=train, protocol="hog-paper")
+    assert set(published.table.n) == {12}
+    assert "9 of the scored images were not training images." in published.manifest.notes
+
+
+def test_held_out_images_are_never_called_training_images(run, photos):
+    images = open_images(photos)
+    with pytest.raises(sp.InputError, match="has none"):
+        run(data=images.take(range(6)), train=images.take(range(6, 12)), protocol="hog-paper")
 
 
 def test_success_counts_only_images_that_were_right_and_leaves_out_white_box_cells(run, photos):

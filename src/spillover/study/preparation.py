@@ -115,9 +115,11 @@ def set_up(study: Study, progress: Progress) -> Setup:
 
     fitted_on = set(train.digests if train else ())
     fitted_on.update(*(s.trained_on() for s in sources.values() if isinstance(s, ModelFolder)))
-    if study.protocol == "hog-paper":
-        fitted_on.clear()
-    images, overlap = select(data, study.limit, fitted_on, one_per_class=study.one_per_class)
+    left_out = set() if study.protocol == "hog-paper" else fitted_on
+    images, overlap = select(data, study.limit, left_out, one_per_class=study.one_per_class)
+    notes = _notes_on_budgets(study)
+    if fitted_on and not left_out:
+        notes += _notes_on_unseen(images, fitted_on)
     if "shuffled" in study.controls and len(images) < 2:
         raise InputError(
             "The shuffled control moves perturbations between images. Give two or more."
@@ -127,7 +129,6 @@ def set_up(study: Study, progress: Progress) -> Setup:
     images, train = images.resized(size), train and train.resized(size)
     sample = sample_of(images.set, size)
     classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
-    notes = _notes_on_budgets(study)
     return Setup(
         study,
         crafts,
@@ -138,7 +139,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
         data,
         images,
         train,
-        fitted_on,
+        left_out,
         overlap,
         sample,
         notes,
@@ -155,6 +156,17 @@ def _classes_to_label_with(surrogate: Source, train: Images | None, sample: Tens
         classes = frozen_copy(network, sample).classes
     assert classes is not None
     return classes
+
+
+def _notes_on_unseen(images: Images, fitted_on: set[str]) -> list[str]:
+    """Every table of the `hog-paper` protocol will say that it scored training images."""
+    unseen = sum(digest not in fitted_on for digest in images.digests)
+    if unseen == len(images):
+        raise InputError(
+            f"The protocol hog-paper scores training images, and {images.set.source} has none. "
+            "Give the training images to --data, or use --protocol held-out."
+        )
+    return [f"{unseen:,} of the scored images were not training images."] if unseen else []
 
 
 def _notes_on_budgets(study: Study) -> list[str]:
