@@ -2,8 +2,9 @@
 
     python examples/hog_conclusions.py RUN
 
-RUN is a folder from `hog-heldout` or another of that paper's presets. Every figure is computed
-on the same bootstrap samples of the images, so differences and ratios are paired.
+RUN is a folder from `hog-heldout`, `hog-paper` or their quick forms. The figures are for undefended
+pipelines, and for the run's first surrogate and first seed. All are computed on the same bootstrap
+samples of the images, so differences and ratios are paired.
 """
 
 import sys
@@ -13,8 +14,22 @@ import numpy as np
 import spillover as sp
 
 SAMPLES = 2000
+RIVALS = [
+    ("fgsm", "noise"),
+    ("pgd", "noise"),
+    ("fgsm", "pgd"),
+    ("shuffled(fgsm)", "shuffled(pgd)"),
+    ("fgsm", "shuffled(fgsm)"),
+    ("pgd", "shuffled(pgd)"),
+    ("ft-fgsm", "fgsm"),
+    ("ft-pgd:step=2/255", "pgd"),
+]
 
 predictions = sp.Results.open(sys.argv[1]).predictions
+first = predictions.query("attack == 'fgsm'").iloc[0]
+predictions = predictions.query(
+    "defence == 'none' and seed == @first.seed and surrogate in ['', @first.surrogate]"
+)
 right = predictions.assign(
     right=predictions.prediction == predictions.label, levels=(predictions.eps * 255).round()
 ).pivot_table("right", "id", ["attack", "levels", "target"], observed=True)
@@ -29,6 +44,12 @@ pipelines = [target for target in right["clean", 0] if "-C" in target]
 def drop(attack, levels, targets=pipelines):
     """The relative drop in accuracy, as a mean over targets."""
     return np.mean([1 - counts[attack, levels, t] / counts["clean", 0, t] for t in targets], 0)
+
+
+def success(attack, levels):
+    """The share of the images that were right and are now wrong, as a mean over the pipelines."""
+    before, after = right["clean", 0][pipelines], right[attack, levels][pipelines]
+    return (drawn @ (before > after).to_numpy(float) / (drawn @ before.to_numpy(float))).mean(1)
 
 
 def show(name, values):
@@ -49,6 +70,8 @@ for levels in 4, 8:
     show("fgsm's lead over pgd", lead)
     show("The same, both shuffled", shuffled_lead)
     show("The lead that shuffling does not explain", lead - shuffled_lead)
+    for a, b in (pair for pair in RIVALS if pair[0] in right):
+        show(f"Success of {a}, less that of {b}", success(a, levels) - success(b, levels))
 
 for attack in "fgsm", "noise":
     show(f"Drop that doubling the budget adds to {attack}", drop(attack, 8) - drop(attack, 4))

@@ -85,6 +85,7 @@ def test_a_tiny_run_scores_the_training_images(digits, tmp_path, monkeypatch, ca
         data=digits,
         train=digits,
         limit=12,
+        defences=["bit-depth:bits=1"],
     )
     results = sp.run(study, tmp_path, quiet=True)
     table = results.table
@@ -96,8 +97,12 @@ def test_a_tiny_run_scores_the_training_images(digits, tmp_path, monkeypatch, ca
 
     monkeypatch.setattr("sys.argv", ["", tmp_path])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "hog_conclusions.py"))
-    drops = table.query("attack == 'fgsm' and eps > 0.02 and not white_box").relative_drop
-    assert f"Drop under fgsm at 8/255: {100 * drops.mean():.1f} (" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    plain = table.query("eps > 0.02 and defence == 'none' and target in @kept")
+    means = 100 * plain.groupby("attack")[["relative_drop", "success_rate"]].mean()
+    assert f"Drop under fgsm at 8/255: {means.relative_drop.fgsm:.1f} (" in printed
+    lead = means.success_rate.fgsm - means.success_rate.noise
+    assert f"Success of fgsm, less that of noise: {lead:.1f} (" in printed
 
 
 def test_a_tiny_search_reaches_the_manifest(digits, tmp_path):
