@@ -19,6 +19,7 @@ from spillover.report.export import export, save_run_outputs
 from spillover.report.focus import Focus
 from spillover.report.outline import sections, transfer_tables
 from spillover.report.terminal import print_results
+from spillover.report.wording import wrapped
 
 TAG, FORMULA, MATH = "<script>a&b</script>", "=1+1|[red]x[/]", r"_$\oops{$ 5% #^~*"
 ACCENTED, CONTROL, PATH = "Žluťoučký façade ß 猫", "a\x1b[2J\r=b", "../../up"
@@ -274,3 +275,8 @@ export.save_run_outputs(run)
 assert not {"torch", "matplotlib.pyplot"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script, small.folder.path], check=True)
+
+
+def test_a_label_is_not_broken_inside_a_number():
+    assert wrapped("ft-pgd (mean 0.9990)", 16) == ["ft-pgd (mean", "0.9990)"]
+    assert wrapped("resnet18.a1_in1k", 10) == ["resnet18.", "a1_in1k"]

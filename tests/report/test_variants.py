@@ -149,14 +149,14 @@ def test_no_model_is_lost_to_irregular_settings(tmp_path):
     models = [
         pipeline("a", "hog-knn", noise=None, norm="L2", k=3),
         pipeline("same as a", "hog-knn", noise=None, norm="L2", k=3),
-        pipeline("b", "hog-knn", noise=0.0157, norm="L2", k=3),
+        pipeline("b", "hog-knn", noise=4 / 255, norm="L2", k=3),
         pipeline("c", "hog-knn", noise=None, norm="L1", k=5),
         pipeline("d", "hog-tree", noise=None, norm="L2"),
     ]
     results = hog_run(tmp_path, models, images=40)
     grid = Grid(Focus(results))
     assert grid.classifiers == ["hog-knn:k=3", "same as a", "hog-knn:k=5", "hog-tree"]
-    assert [*map(grid.label, grid.configurations)] == ["norm=L2", "noise=0.0157 norm=L2", "norm=L1"]
+    assert [*map(grid.label, grid.configurations)] == ["norm=L2", "noise=4/255 norm=L2", "norm=L1"]
     irregular = section_of(results)
     assert np.isnan(drawn(irregular, "retention")["heat"]).sum() == 12 - len(models)
     assert all(chart.render("svg") for chart in irregular.charts)

@@ -36,7 +36,7 @@ def charts(grid: Grid) -> Iterator[Chart]:
         *_correlations(grid),
     ]:
         leads = name in ("models", "retention") and len(grid.configurations) > 1
-        yield chart(grid.focus, name, caption.strip(), draw)._replace(secondary=not leads)
+        yield chart(grid.focus, name, grid.caption(caption), draw)._replace(secondary=not leads)
 
 
 def _beside_other_models(grid: Grid, eps: float) -> _Figures:
@@ -82,7 +82,7 @@ def _trajectories(grid: Grid, eps: float) -> _Figures:
         caption = f"Accuracy in each configuration {at}. {bars} {grid.key}"
         yield "configurations", caption, partial(_across(grid, steps, ""), slanted=True)
     for position, (axis, line) in enumerate(grid.lines.items(), 1):
-        steps = {spell(value): (each, eps) for value, each in line.items()}
+        steps = {spell(axis, value): (each, eps) for value, each in line.items()}
         others = f"The other settings are those of {grid.label(grid.baseline)}. {grid.key}"
         caption = f"Accuracy against {axis} {at}. {bars} {others}"
         yield f"pipeline-setting-{position}", caption, _across(grid, steps, axis)

@@ -34,7 +34,7 @@ def searches(focus: Focus) -> Iterator[Table]:
     for model in focus.manifest.models:
         best = max(model.search, key=lambda candidate: candidate["accuracy"], default=None)
         for candidate in model.search:
-            settings = (f"{key}={spell(value)}" for key, value in candidate["settings"].items())
+            settings = (f"{key}={spell(key, v)}" for key, v in candidate["settings"].items())
             spread = f"± {percent(candidate['spread'])}"
             rows.append(Heading(", ".join(settings), model.name))
             cell = Cell(percent(candidate["accuracy"]), (spread,), best=candidate is best)
@@ -82,7 +82,7 @@ def _by_setting(grid: Grid, eps: float, secondary: bool) -> Table:
         f"One setting at a time {grid.focus.at(eps)}",
         _caption(grid, caption),
         Heading("value", "setting"),
-        [Heading(spell(value), axis) for axis, value, _ in steps],
+        [Heading(spell(axis, value), axis) for axis, value, _ in steps],
         [{v.classifier: cell(v) for v in grid.members(step[2])} for step in steps],
         secondary,
     )
@@ -126,5 +126,4 @@ def _accuracy(grid: Grid, condition: Condition, target: str) -> Cell:
 
 
 def _caption(grid: Grid, text: str) -> str:
-    surrogate = f"Crafted on {grid.focus.attack.surrogate}."
-    return grid.focus.labelled(" ".join([*text.split(), surrogate]))
+    return grid.focus.labelled(grid.caption(text))

@@ -9,11 +9,12 @@ import pandas as pd
 from spillover.report.focus import Focus
 from spillover.report.outcomes import Condition
 from spillover.report.statistics import Rate
-from spillover.report.wording import listed
+from spillover.report.wording import budget, listed
 from spillover.study.manifest import ModelRecord
 
 Configuration = tuple[Any, ...]
 """A value for each of the grid's axes."""
+_BUDGETS = ("noise", "adversarial")
 
 
 class Variant(NamedTuple):
@@ -89,10 +90,13 @@ class Grid:
         meanings = [f"{initial} is {axis}" for axis, initial in self._initials.items()]
         return f"{listed(meanings, most=len(meanings))}." if meanings else ""
 
+    def caption(self, text: str) -> str:
+        return " ".join([*text.split(), f"Crafted on {self.focus.attack.surrogate}."])
+
     def label(self, configuration: Configuration) -> str:
         settings = zip(self.axes, configuration, strict=True)
         words = [
-            f"{self._initials.get(axis, f'{axis}=')}{spell(value)}"
+            f"{self._initials.get(axis, f'{axis}=')}{spell(axis, value)}"
             for axis, value in settings
             if value is not None
         ]
@@ -154,7 +158,9 @@ class Grid:
         return dict(sorted(line.items(), key=lambda item: (item[0] is not None, item[0])))
 
 
-def spell(value: Any) -> str:
+def spell(setting: str, value: Any) -> str:
+    if setting in _BUDGETS and value is not None:
+        return budget(value, "linf")
     return f"{value:.3g}" if isinstance(value, float) else "none" if value is None else str(value)
 
 

@@ -23,7 +23,8 @@ def visible(text: str) -> str:
 def wrapped(text: str, width: int) -> list[str]:
     """`text` in lines of at most `width`, broken after a space or punctuation where possible."""
     lines = [""]
-    for piece in re.findall(rf"[^ _.,:/+-]{{0,{width - 1}}}.", visible(text)):
+    # A point between two digits is part of a number.
+    for piece in re.findall(rf"(?:[^ _.,:/+-]|(?<=\d)\.(?=\d)){{0,{width - 1}}}.", visible(text)):
         if len(lines[-1] + piece.rstrip()) > width:
             lines.append("")
         lines[-1] += piece
