@@ -7,15 +7,9 @@ and by the values that they refer to, so an unrelated edit to the same file chan
 import copyreg
 import io
 import logging
-import os
-import site
 import sys
-import sysconfig
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from zipfile import ZipFile
@@ -25,20 +19,8 @@ import torch
 import xxhash
 
 from spillover.storage import digest
+from spillover.user_files import LIBRARY_FOLDERS
 
-LIBRARY_FOLDERS = tuple(
-    folder + os.sep
-    for folder in (
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-        sysconfig.get_path("stdlib"),
-        str(Path(__file__).parent),
-        "/proc",
-        "/sys",
-        "/dev",
-    )
-)
-_NUMBA_CACHES = (".nbi", ".nbc")
 _VOLATILE_ENTRIES = (".debug_pkl", "serialization_id")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 
@@ -182,40 +164,3 @@ def _is_library(module_name: str) -> bool:
     if package in sys.stdlib_module_names:
         return True
     return str(getattr(sys.modules.get(package), "__file__", "")).startswith(LIBRARY_FOLDERS)
-
-
-_watchers: list[set[str]] = []
-
-
-@cache
-def _watch_opens() -> None:
-    def record(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _watchers and not isinstance(arguments[0], int):
-            path, _, flags = arguments
-            if not flags & (os.O_WRONLY | os.O_RDWR):
-                _watchers[-1].add(os.fsdecode(path))
-
-    sys.addaudithook(record)
-
-
-@contextmanager
-def files_read() -> Iterator[list[str]]:
-    """Yield a list that, after the block, holds a hash of each of the user's files that it read."""
-    _watch_opens()
-    digests: list[str] = []
-    _watchers.append(set())
-    try:
-        yield digests
-    finally:
-        opened = _watchers.pop()
-    for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
-        ours = str(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
-        if path.is_file() and not ours:
-            digests.append(digest(path.read_bytes()))
-
-
-def _source_of(path: Path) -> Path:
-    """An import reads either a module or its compiled form, which must count as the same."""
-    if path.parent.name != "__pycache__" or path.suffix != ".pyc":
-        return path
-    return path.parent.with_name(path.name.partition(".")[0] + ".py")

@@ -10,7 +10,7 @@ from typing import Any, Self
 import cloudpickle
 
 from spillover.errors import InputError, describe, unknown
-from spillover.neighbours import own_neighbours
+from spillover.plugin_imports import own_neighbours
 from spillover.randomness import private_global_state
 
 _SPEC = re.compile(r"(?P<path>.+\.py)(:(?P<name>\w+))?")

@@ -60,8 +60,8 @@ class Recipe:
         for part in self.parts:
             if not isinstance(part, _KINDS):
                 raise InputError(
-                    f"{part!r} is not an attack. Give a Recipe, or an instance of a View, Tap, "
-                    "Objective, Estimator or Update from spillover.attacks.parts."
+                    f"{part!r} is not an attack. Give a Recipe, or an instance of one of the kinds "
+                    "of part in spillover.attacks.parts, such as View."
                 )
         for part, other in permutations(self.parts, 2):
             if part.name == other.name:

@@ -7,7 +7,6 @@ from torch import Tensor
 from spillover.attacks.parts import Rows, View
 from spillover.defences.base import Transparent
 from spillover.defences.catalogue import parse_defence
-from spillover.defences.randp import RandP
 from spillover.errors import InputError
 from spillover.specs import Count
 
@@ -47,7 +46,7 @@ class Through(View):
 
     @property
     def moves_pixels(self) -> bool:
-        return self.defence is not None and isinstance(self._defence, RandP)
+        return self.defence is not None and self._defence.moves_pixels
 
     @property
     def copies(self) -> int:

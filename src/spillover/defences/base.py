@@ -41,6 +41,9 @@ class Defence(ABC):
 class Transparent(Defence):
     """A defence that shows the target an edited image, so that attacks can go through it."""
 
+    moves_pixels: ClassVar[bool] = False
+    """Whether feature maps of its view would not line up with those of the image."""
+
     @abstractmethod
     def view(self, images: Tensor, draws: Draws) -> Tensor:
         """One draw of what the target sees, differentiable in the N×3×H×W `images`."""

@@ -6,12 +6,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from spillover.defences.base import NO_HELPERS, Defence, Helpers, Pixels
 from spillover.defences.jpeg import Jpeg
+from spillover.geometry import sample, turned
 from spillover.models.classifier import Classifier, to_images
 from spillover.randomness import Draws
 
@@ -98,7 +98,7 @@ def _skew(images: Tensor, draws: Draws) -> Tensor:
         return value * draws.uniform(1, 1, low=0.95, high=1.05)
 
     _, _, height, width = images.shape
-    y, x = _rotate(*_coordinates(height, width), jittered(-math.pi / 128))
+    y, x = turned(*_coordinates(height, width), jittered(math.pi / 128))
     y = y * jittered(0.95) + jittered(0.02 * height)
     x = x * jittered(0.95) + jittered(0.02 * width)
     shear = jittered(math.pi / 128)
@@ -111,7 +111,7 @@ def _tilt_and_zoom(
     """Rotate by ±2° or ±3°, scale each axis by a factor within `zoom`, and crop to `size`."""
     degrees = torch.tensor([-3.0, -2.0, 2.0, 3.0])[draws.integers(4)]
     y, x = (axis / draws.uniform(1, 1, low=zoom[0], high=zoom[1]) for axis in _coordinates(*size))
-    y, x = _rotate(y, x, degrees.deg2rad()[:, None, None])
+    y, x = turned(y, x, -degrees.deg2rad()[:, None, None])
     return _sample(images, y, x, "bicubic", fill).clamp_(0, 1)
 
 
@@ -119,12 +119,6 @@ def _coordinates(height: int, width: int) -> tuple[Tensor, Tensor]:
     return torch.arange(height)[:, None] - (height - 1) / 2, torch.arange(width) - (width - 1) / 2
 
 
-def _rotate(y: Tensor, x: Tensor, angle: Tensor) -> tuple[Tensor, Tensor]:
-    return y * angle.cos() - x * angle.sin(), y * angle.sin() + x * angle.cos()
-
-
 def _sample(images: Tensor, y: Tensor, x: Tensor, mode: str, fill: float) -> Tensor:
     _, _, height, width = images.shape
-    grid = torch.stack([2 * x / width, 2 * y / height], dim=-1)
-    # grid_sample can fill only with zero.
-    return F.grid_sample(images - fill, grid, mode, align_corners=False).add_(fill)
+    return sample(images, y + (height - 1) / 2, x + (width - 1) / 2, fill, mode)

@@ -32,6 +32,7 @@ class RandP(Transparent):
     passes: Count = 30
 
     random = True
+    moves_pixels = True
 
     def predict(
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from spillover.report import (
     audit_findings,
     audit_tables,
+    by_setting,
     charts,
     facts,
     findings,
     grids,
+    preservation,
     reproduction,
-    sweeps,
     tables,
     variant_charts,
     variant_tables,
@@ -38,7 +39,7 @@ def sections(focus: Focus) -> list[Section]:
         *audit_tables.sections(focus),
         Section("Threat model", facts=list(facts.threat_model(focus))),
         reproduction.section(focus),
-        sweeps.preservation(focus),
+        preservation.section(focus),
         _transfer(focus),
         Section(
             "Attacks and their controls",
@@ -52,7 +53,7 @@ def sections(focus: Focus) -> list[Section]:
             charts=[
                 *charts.success_by_budget(focus),
                 *charts.success_by_cost(focus),
-                *sweeps.success_by_setting(focus),
+                *by_setting.success_by_setting(focus),
             ],
         ),
         *[defences] * (focus.manifest.audit is None),
@@ -75,7 +76,7 @@ def leading_tables(focus: Focus) -> list[Table]:
     return [
         *transfer_tables(focus),
         *[table for table in defence_tables(focus) if not table.secondary],
-        *sweeps.preservation_tables(focus),
+        *preservation.tables(focus),
         *reproduction.tables(focus),
     ]
 

@@ -19,7 +19,9 @@ def tables(grid: Grid) -> Iterator[Table]:
     for eps in grid.budgets:
         leads = several and eps == grid.budgets[0]
         best = grid.members(grid.best)
-        choice = f"{grid.label(grid.best)} has the best mean clean accuracy. " * several
+        uneven = any(len(grid.members(each)) < len(best) for each in grid.configurations)
+        among = " of those with the most classifiers" * uneven
+        choice = f"{grid.label(grid.best)} has the best mean clean accuracy{among}. " * several
         yield _by_model(grid, eps, "Pipelines beside the other models", choice, best, not leads)
         if grid.lines:
             yield _by_setting(grid, eps, not leads)

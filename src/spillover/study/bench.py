@@ -1,4 +1,4 @@
-"""What a process needs to run units of work: the device, and one loaded model at a time."""
+"""What a process needs to run units of work: the device, and the models in use."""
 
 import gc
 from collections.abc import Callable

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from spillover.attacks.recipe import Recipe
 from spillover.data.classes import Classes, match_classes
 from spillover.errors import InputError, blaming_the_model
-from spillover.fingerprint import files_read, fingerprint
+from spillover.fingerprint import fingerprint
 from spillover.models.black_box import BlackBox
 from spillover.models.classifier import to_pixels, trial_images
 from spillover.models.ensemble import Ensemble, members_of
@@ -34,6 +34,7 @@ from spillover.study.sources import (
     as_network,
     load,
 )
+from spillover.user_files import files_read
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from torch import nn
 
 from spillover.data.classes import Classes
+from spillover.defences.base import ABSTAIN
 from spillover.errors import ModelError
 from spillover.fingerprint import fingerprint
 from spillover.models.loading import NamedNetwork
-from spillover.study.manifest import OTHER_CLASS, ModelRecord
+from spillover.study.manifest import ABSTAINED, OTHER_CLASS, ModelRecord
 from spillover.study.sources import Loadable, NamedPipeline, load
 
 
@@ -50,7 +51,7 @@ class StudyModel:
         in_order = np.array_equal(self.outputs, own[: len(self.outputs)])
         known = own if numbered and in_order else self.outputs
         table[known] = np.arange(len(known))
-        return np.where(predictions < 0, predictions, table[predictions])
+        return np.where(predictions == ABSTAIN, ABSTAINED, table[predictions])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import math
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,12 @@ from spillover.data.npy import read_npy
 from spillover.data.stores import ArrayStore, FileStore
 from spillover.errors import InputError
 from spillover.progress import Progress
-from spillover.threads import thread_count
+from spillover.threads import stream_in_threads, thread_count
 from spillover.verification.checks import Budget, Check, Status, compare
 from spillover.verification.pairing import pair_by_name
 from spillover.verification.pictures import pictures
 
 _PAIRS_IN_A_TASK = 64
-# Each thread holds two decoded images.
-_MOST_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -107,14 +104,11 @@ def _check_pairs(pairs: Pairs, budget: Budget, progress: Progress) -> list[Check
             found[row] = compare(names, clean, changed, budget)
         return [found[row] for row in range(len(task))]
 
-    threads = min(thread_count(), _MOST_THREADS) if safe_in_threads(pairs.clean) else 1
-    tasks = pairs.batches(min(_PAIRS_IN_A_TASK, math.ceil(len(pairs) / threads)))
+    tasks = pairs.batches(min(_PAIRS_IN_A_TASK, math.ceil(len(pairs) / thread_count())))
+    results = stream_in_threads(check, tasks) if safe_in_threads(pairs.clean) else map(check, tasks)
     checks: list[Check] = []
-    with (
-        progress.bar("Comparing images", len(pairs)) as advance,
-        ThreadPoolExecutor(threads) as pool,
-    ):
-        for done in pool.map(check, tasks):
+    with progress.bar("Comparing images", len(pairs)) as advance:
+        for done in results:
             checks += done
             advance(len(done))
     return checks

@@ -10,8 +10,8 @@ from pydantic import Field
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.attacks.views.geometry import look_up, pixel_grid, sample, turned
 from spillover.errors import InputError
+from spillover.geometry import look_up, pixel_grid, sample, turned
 from spillover.randomness import Draws
 from spillover.specs import Count, NonNegative
 

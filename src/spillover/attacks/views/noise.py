@@ -11,7 +11,7 @@ from scipy.fft import dct
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.attacks.views.geometry import LEVELS
+from spillover.geometry import LEVELS
 from spillover.specs import Count, NonNegative, Positive, Probability
 
 

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.attacks.views.geometry import look_up, pixel_grid, sample, turned
 from spillover.attacks.views.resizing import diversify
+from spillover.geometry import look_up, pixel_grid, sample, turned
 from spillover.randomness import Draws
 from spillover.specs import Count
 from spillover.tensors import each_image

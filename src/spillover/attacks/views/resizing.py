@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.attacks.views.geometry import (
+from spillover.geometry import (
     LEVELS,
     Background,
     for_scattering,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from spillover.attacks.parts import Rows, View
-from spillover.attacks.views.geometry import LEVELS, Background
+from spillover.geometry import LEVELS, Background
 from spillover.specs import Count, NonNegative
 from spillover.tensors import each_image
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 
-from spillover.fingerprint import LIBRARY_FOLDERS
+from spillover.user_files import LIBRARY_FOLDERS
 
 
 @dataclass

@@ -22,12 +22,15 @@ def look_up(images: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     return images.flatten(2).gather(2, places).view(images.shape)
 
 
-def sample(images: Tensor, ys: Tensor, xs: Tensor, fill: float = 0.0) -> Tensor:
-    """Bilinear samples at any N×H×W rows and columns, with `fill` beyond the edges."""
+def sample(
+    images: Tensor, ys: Tensor, xs: Tensor, fill: float = 0.0, mode: str = "bilinear"
+) -> Tensor:
+    """Samples at any N×H×W rows and columns, with `fill` beyond the edges."""
     height, width = images.shape[2:]
     grid = torch.stack([(2 * xs + 1) / width - 1, (2 * ys + 1) / height - 1], 3)
     source = for_scattering(images - fill)
-    return F.grid_sample(source, grid.to(source.dtype), align_corners=False).to(images.dtype) + fill
+    found = F.grid_sample(source, grid.to(source.dtype), mode, align_corners=False)
+    return found.to(images.dtype) + fill
 
 
 def for_scattering(images: Tensor) -> Tensor:

@@ -1,0 +1,62 @@
+"""Which files are the user's own, and which of them a block of code reads."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from spillover.storage import digest
+
+LIBRARY_FOLDERS = tuple(
+    folder + os.sep
+    for folder in (
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        sysconfig.get_path("stdlib"),
+        str(Path(__file__).parent),
+        "/proc",
+        "/sys",
+        "/dev",
+    )
+)
+_NUMBA_CACHES = (".nbi", ".nbc")
+_watchers: list[set[str]] = []
+
+
+@cache
+def _watch_opens() -> None:
+    def record(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _watchers and not isinstance(arguments[0], int):
+            path, _, flags = arguments
+            if not flags & (os.O_WRONLY | os.O_RDWR):
+                _watchers[-1].add(os.fsdecode(path))
+
+    sys.addaudithook(record)
+
+
+@contextmanager
+def files_read() -> Iterator[list[str]]:
+    """Yield a list that, after the block, holds a hash of each of the user's files that it read."""
+    _watch_opens()
+    digests: list[str] = []
+    _watchers.append(set())
+    try:
+        yield digests
+    finally:
+        opened = _watchers.pop()
+    for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
+        ours = str(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
+        if path.is_file() and not ours:
+            digests.append(digest(path.read_bytes()))
+
+
+def _source_of(path: Path) -> Path:
+    """An import reads either a module or its compiled form, which must count as the same."""
+    if path.parent.name != "__pycache__" or path.suffix != ".pyc":
+        return path
+    return path.parent.with_name(path.name.partition(".")[0] + ".py")
