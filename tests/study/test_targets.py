@@ -27,6 +27,7 @@ import tiny
 from driving import as_floats, cell
 from spillover.data.classes import Classes
 from spillover.models.classifier import to_images
+from spillover.report.export import save_run_outputs
 from spillover.study.sources import as_classifier, load, parse_source
 
 PIXELS, LABELS = tiny.make_images(9)
@@ -281,3 +282,13 @@ def test_one_output_is_a_probability_or_a_logit(squash):
 def test_a_torchscript_module_is_a_surrogate_like_any_other(run):
     scripted = run("scripted", surrogates={"first": torch.jit.trace(tiny.first, SAMPLE)})
     assert list(scripted.predictions.prediction) == list(run().predictions.prediction)
+
+
+def test_a_query_attack_leaves_the_pareto_front_to_the_others(run):
+    def far(pixels):
+        """Too sure of itself for one level to move it."""
+        return tiny.indices(pixels)
+
+    results = run(attacks=["fgsm", "bim:steps=2", "square:queries=2"], eps=["1/255"], targets=[far])
+    assert list(results.transfer_means.query("pareto").attack) == ["fgsm"]
+    save_run_outputs(results)

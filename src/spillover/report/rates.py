@@ -125,7 +125,8 @@ def _with_controls(
 def _on_pareto_front(means: pd.DataFrame) -> Array:
     """Whether no rival attack does better for no more passes, or as well for fewer."""
     front = np.zeros(len(means), dtype=bool)
-    attacks = means[(means.kind == "attack") & means.success_rate.notna()]
+    # A query attack takes no passes, but is not free.
+    attacks = means.query("kind == 'attack' and gradient_passes > 0").dropna(subset="success_rate")
     for _, rivals in attacks.groupby(["surrogate", "eps", "defence"]):
         merits = np.stack([rivals.success_rate, -rivals.gradient_passes], axis=1)
         leads = merits[None] - merits[:, None]
