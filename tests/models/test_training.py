@@ -49,3 +49,33 @@ def test_training_resumes_from_its_last_epoch_to_the_same_weights(digits, tmp_pa
     resumed = train(tmp_path / "broken", done.append)
     assert done[0] == pytest.approx(2 / 3)
     np.testing.assert_equal(resumed, train(tmp_path / "unbroken", unwatched))
+
+
+def test_running_out_of_memory_backward_counts_no_gradient_twice(digits, tmp_path, monkeypatch):
+    def bias_gradient(fails):
+        def run_out(_gradient):
+            if fails and not failed:
+                failed.append(True)
+                raise torch.OutOfMemoryError
+
+        def trainable(*arguments):
+            network = build(*arguments)
+            network.backbone = torch.nn.Sequential(
+                torch.nn.Flatten(), torch.nn.Linear(3 * 16 * 16, 4), torch.nn.Linear(4, 10)
+            )
+            for weight in network.parameters():
+                torch.nn.init.constant_(weight, 0.01)
+            network.backbone[1].weight.register_hook(run_out)
+            heads.append(network.backbone[2])
+            return network
+
+        failed, heads = [], []
+        monkeypatch.setattr(training, "trainable_network", trainable)
+        model, data = NamedNetwork.parse("small-cnn:epochs=1,batch=8"), digits[0].head(8)
+        cpu = torch.device("cpu")
+        training.train_network(model, data.resized(16), cpu, "float32", tmp_path / "at", unwatched)
+        assert bool(failed) == fails
+        return heads[0].bias.grad
+
+    build = training.trainable_network
+    torch.testing.assert_close(bias_gradient(fails=True), bias_gradient(fails=False))

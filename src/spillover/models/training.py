@@ -153,8 +153,12 @@ class _Training:
             loss = F.cross_entropy(logits, classes[rows], reduction="sum", label_smoothing=0.05)
             (loss / len(images)).backward()
 
-        self.optimiser.zero_grad()
-        list(self.chunker.map(accumulate, len(images)))
+        size = 0
+        # A pass that ran out of memory has left a part of its gradients, so the step starts again.
+        while size != self.chunker.size:
+            size = self.chunker.size
+            self.optimiser.zero_grad()
+            list(self.chunker.map(accumulate, len(images)))
         done = (step + 0.5) / self.steps
         for group in self.optimiser.param_groups:
             group["lr"] = self.schedule.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
