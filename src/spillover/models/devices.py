@@ -1,8 +1,8 @@
 """Which device runs a network, in what precision, and how many images at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Literal
+from contextlib import contextmanager, suppress
+from typing import Any, Literal
 
 import torch
 
@@ -45,12 +45,34 @@ def default_chunk(device: torch.device, size: tuple[int, int]) -> int:
 
 @contextmanager
 def own_modes(device: torch.device) -> Iterator[None]:
-    """Leave the caller's autograd and autocast modes, and make cuDNN exact and repeatable."""
+    """Leave the caller's autograd and autocast modes, and make float32 exact and repeatable."""
     with (
         keeping_freed_memory(),
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
         torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        _exact_matrix_products(),
     ):
         yield
+
+
+@contextmanager
+def _exact_matrix_products() -> Iterator[None]:
+    """Torch keeps this choice twice: for each backend, and in an older setting for all of them."""
+    libraries: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
+    backends = [library.matmul for library in libraries]
+    chosen = [backend.fp32_precision for backend in backends]
+    if not {"tf32", "bf16"} & set(chosen):
+        yield
+        return
+    overall = "highest"
+    with suppress(RuntimeError):  # It refuses to answer if only a backend's was changed.
+        overall = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for backend, precision in zip(backends, chosen, strict=True):
+            backend.fp32_precision = precision
