@@ -294,3 +294,10 @@ def test_photos_can_be_added_under_the_same_limit(run, photos):
     for name, pixels in zip(tiny.NAMES, tiny.make_images(3, seed=7)[0], strict=True):
         Image.fromarray(pixels).save(photos / name / "0.png")
     assert set(run(limit=6).table.n) == {6}
+
+
+def test_sweeps_of_other_sites_stay_until_the_images_change(run):
+    run(sweeps=["head"], limit=6)
+    assert set(run(sweeps=["fc|head"], limit=6).sweep.site) == {"head", "fc|head"}
+    notes = run().manifest.notes
+    assert any(note.startswith("The earlier sweep of first at head is left out") for note in notes)

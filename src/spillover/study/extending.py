@@ -35,8 +35,15 @@ def keep_earlier(manifest: Manifest, earlier: Manifest, holdings: Holdings) -> N
 
     manifest.sets = list(current.values())
     manifest.shelved_models = [m for m in earlier_models if m.name in doubtful - changed]
-    swept = changed | doubtful | {sweep.surrogate for sweep in manifest.sweeps}
-    manifest.sweeps += [sweep for sweep in earlier.sweeps if sweep.surrogate not in swept]
+    swept = {(sweep.surrogate, sweep.site) for sweep in manifest.sweeps}
+    for sweep in (sweep for sweep in earlier.sweeps if (sweep.surrogate, sweep.site) not in swept):
+        if sweep.surrogate in changed | doubtful or None in holdings.rows(sweep.key):
+            manifest.notes.append(
+                f"The earlier sweep of {sweep.surrogate} at {sweep.site} is left out, since its "
+                "model or images have changed. Run its command again to bring it up to date."
+            )
+        else:
+            manifest.sweeps.append(sweep)
     if dropped:
         manifest.notes.append(
             f"Left out of this folder's earlier results, since their model, attack or images have "
