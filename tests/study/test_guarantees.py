@@ -116,6 +116,8 @@ def test_held_out_images_are_never_called_training_images(run, photos):
     images = open_images(photos)
     with pytest.raises(sp.InputError, match="has none"):
         run(data=images.take(range(6)), train=images.take(range(6, 12)), protocol="hog-paper")
+    with pytest.raises(sp.InputError, match="has none"):
+        run(protocol="hog-paper")
 
 
 def test_success_counts_only_images_that_were_right_and_leaves_out_white_box_cells(run, photos):

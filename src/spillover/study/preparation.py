@@ -45,7 +45,8 @@ class Setup:
     data: ImageSet
     images: Images
     train: Images | None
-    fitted_on: Collection[str]
+    left_out: Collection[str]
+    """The hashes of the images that must not be scored."""
     overlap: int
     sample: Tensor
     notes: list[str] = field(default_factory=list)
@@ -83,7 +84,7 @@ class Setup:
         rows = {image_id: row for row, image_id in enumerate(self.data.ids)}
         if kept := [rows[image_id] for image_id in frozen_ids if image_id in rows]:
             return Images.of(self.data.take(np.array(kept))).resized(self.size)
-        return select(self.data, _POOL_SIZE, self.fitted_on)[0].resized(self.size)
+        return select(self.data, _POOL_SIZE, self.left_out)[0].resized(self.size)
 
 
 def set_up(study: Study, progress: Progress) -> Setup:
@@ -118,7 +119,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
     left_out = set() if study.protocol == "hog-paper" else fitted_on
     images, overlap = select(data, study.limit, left_out, one_per_class=study.one_per_class)
     notes = _notes_on_budgets(study)
-    if fitted_on and not left_out:
+    if study.protocol == "hog-paper":
         notes += _notes_on_unseen(images, fitted_on)
     if "shuffled" in study.controls and len(images) < 2:
         raise InputError(
@@ -164,7 +165,7 @@ def _notes_on_unseen(images: Images, fitted_on: set[str]) -> list[str]:
     if unseen == len(images):
         raise InputError(
             f"The protocol hog-paper scores training images, and {images.set.source} has none. "
-            "Give the training images to --data, or use --protocol held-out."
+            "Give the same images to --data and --train, or use --protocol held-out."
         )
     return [f"{unseen:,} of the scored images were not training images."] if unseen else []
 
