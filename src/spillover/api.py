@@ -1,5 +1,7 @@
 """`run` and `audit`: a study from start to report."""
 
+import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -60,4 +62,15 @@ def audit(
 
         >>> results = audit(pipeline, "photos/test", "audit", train="photos/train")
     """
-    return run(audit_study(target, data, **options), out, quiet=quiet)
+    arguments = [*map(_as_argument, (target, data, out))]
+    arguments += [f"{name}={_as_argument(value)}" for name, value in options.items()]
+    command = f"sp.audit({', '.join(arguments)})"
+    return run(audit_study(target, data, **options), out, quiet=quiet, command=command)
+
+
+def _as_argument(value: Any) -> str:
+    """Plain values as Python, and `...` for the caller's own objects."""
+    try:
+        return repr(json.loads(json.dumps(value, default=os.fspath)))
+    except TypeError:
+        return "..."

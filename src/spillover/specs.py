@@ -1,6 +1,7 @@
 """The `name:key=value,key=value` spelling that attacks, models and defences share."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping
 from fractions import Fraction
@@ -68,7 +69,8 @@ def split_members(spec: Any) -> list[Any]:
 
 def _is_one_path(spec: str) -> bool:
     """Whether `spec` is an existing path, with at most a name or settings after it."""
-    return Path(re.sub(r":[^+/\\]*(=[^+]*)?$", "", spec)).expanduser().exists()
+    path = Path(re.sub(r":[^+/\\]*(=[^+]*)?$", "", spec)).expanduser()
+    return os.path.exists(path)  # noqa: PTH110, as `Path.exists` raises for a name that is too long.
 
 
 def setting_names(defaults: Any) -> list[str]:

@@ -7,6 +7,7 @@ import spillover as sp
 from spillover.fingerprint import fingerprint
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
+from spillover.specs import split_members
 from spillover.study.training import train_model
 from tiny import make_images
 
@@ -71,3 +72,14 @@ def test_a_failed_download_names_the_model(monkeypatch):
     monkeypatch.setattr(timm, "create_model", offline)
     with pytest.raises(sp.InputError, match=r"Could not download.*resnet18.a1_in1k.*no connection"):
         sp.load_model("resnet18.a1_in1k")
+
+
+def test_a_file_whose_name_begins_with_hog_is_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "hog-net.py").write_text("import torch\nnet = torch.nn.Flatten()")
+    assert isinstance(sp.load_model("hog-net.py:net"), torch.nn.Flatten)
+
+
+def test_an_ensembles_spec_may_be_longer_than_a_files_name():
+    names = ["vit_small_patch16_224.augreg_in21k_ft_in1k"] * 8
+    assert split_members("+".join(names)) == names

@@ -8,8 +8,11 @@ import spillover as sp
 import tiny
 from driving import cell
 from spillover.data.digits import load_digits_split
+from spillover.progress import Progress
 from spillover.report.audit import exposure
 from spillover.study.audit import audit_study
+from spillover.study.crafts import list_crafts
+from spillover.study.training import train_model
 
 SMALL = {"surrogates": {"first": tiny.first}, "eps": ["4/255", "16/255"], "queries": 30}
 
@@ -148,3 +151,28 @@ def test_an_audit_keeps_its_folder_and_reports_only_its_last_command(photos, tmp
     assert set(audit("mine", "4/255").table.eps) == {0, 4 / 255}
     with pytest.raises(sp.InputError, match="holds an audit of mine"):
         audit("other", "4/255")
+
+
+def test_a_stored_tree_meets_twins_with_its_settings(photos, tmp_path):
+    train = tiny.save_class_folders(tmp_path / "train", 6, seed=1)
+    train_model("hog-tree:cell=4,block=2", train, tmp_path / "tree", Progress(quiet=True))
+    study = audit_study(str(tmp_path / "tree"), photos, train=train, **SMALL)
+    assert ("hog-rbf-svm:orientations=6,cell=4,block=2,block_norm=L2-Hys", "apgd") in probes(study)
+
+
+@pytest.mark.parametrize("others", [[], ["jpeg"]])
+def test_a_mitigation_that_no_attack_goes_through_is_named_as_untested(photos, others):
+    study = audit_study(tiny.names, photos, train=photos, defences=["nips-r3", *others], **SMALL)
+    assert [craft.through for craft in list_crafts(study) if craft.through] == others
+    assert any("knows of nips-r3" in line for line in study.audit.untested)
+
+
+def test_an_ensemble_is_audited_and_the_report_says_how_to_repeat_it(photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("spillover.api.save_run_outputs", lambda _results: None)
+    spec, out = f"{tiny.__file__}:second+{tiny.__file__}:third", tmp_path / "audit"
+    train = tiny.save_class_folders(tmp_path / "train", 6, seed=1)
+    options = SMALL | {"surrogates": [f"{tiny.__file__}:first"], "train": train, "defences": []}
+    results = sp.audit(spec, photos, out, quiet=True, **options)
+    assert "white-box" in set(results.exposure.attacker)
+    (command,) = results.manifest.commands
+    assert eval(command).table.equals(results.table)

@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+import torch
 from scipy.stats import binomtest
 from torch import nn
 
+import tiny
+from driving import as_floats
 from spillover.data.imageset import ImageSet
 from spillover.errors import InputError, ModelError
 from spillover.progress import Progress
@@ -106,3 +109,36 @@ def test_images_that_a_target_was_fitted_on_are_left_out(tmp_path):
     )
     assert result.scores.n.tolist() == [4, 4, 4]
     assert "was trained on 8 of the images" in str(result)
+
+
+def test_the_callers_modes_and_random_state_are_kept_apart():
+    modes = set()
+
+    class Watcher(Brightness):
+        def forward(self, images):
+            torch.rand(1)
+            return super().forward(images)
+
+    target = Watcher()
+    target.register_forward_hook(lambda *_: modes.add(torch.is_autocast_enabled("cpu")) or None)
+    before = torch.get_rng_state()
+    with torch.autocast("cpu"):
+        scores((flat(CLEAN), LABELS), target, device="cpu")
+    assert modes == {False}
+    assert torch.equal(before, torch.get_rng_state())
+
+
+def test_an_ensemble_scores_as_its_mean_logits():
+    pixels, labels = tiny.make_images(12)
+    spec = f"{tiny.__file__}:first+{tiny.__file__}:second"
+    result = verify((pixels, labels), pixels, "1/255", targets=spec, quiet=True)
+    logits = tiny.first(as_floats(pixels)) + tiny.second(as_floats(pixels))
+    assert result.scores.accuracy[0] == np.mean(logits.argmax(1).numpy() == labels)
+    with pytest.raises(InputError, match="hog-knn has to be trained first"):
+        verify(pixels, pixels, "1/255", targets=f"{spec}+hog-knn", quiet=True)
+
+
+def test_the_verdict_names_the_budget_that_floats_were_held_to():
+    clean = flat([0.5])
+    verdict = str(verify(clean, clean + 0.03, 0.03, quiet=True)).splitlines()[-1]
+    assert verdict == "PASSED: 1 image within L∞ ε = 7.65/255. The largest change is 7.65/255."

@@ -1,6 +1,6 @@
 """The defences by name."""
 
-from spillover.defences.base import Defence, NoDefence
+from spillover.defences.base import Defence, NoDefence, Transparent
 from spillover.defences.feature_distillation import FeatureDistillation
 from spillover.defences.filters import BitDepth, Blur, Median
 from spillover.defences.jpeg import Jpeg
@@ -30,3 +30,8 @@ def parse_defence(spec: str) -> Defence:
         hint = "Write settings as name:key=value." if ":" in name or "=" in name else ""
         raise unknown("defence", name, DEFENCES, hint)
     return configure(DEFENCES[name.lower()], settings, spec)
+
+
+def is_opaque(spec: str) -> bool:
+    """Whether no attack can go through it."""
+    return not isinstance(parse_defence(spec), Transparent)

@@ -88,6 +88,11 @@ def parse_model(
     return source
 
 
+def names_a_pipeline(spec: str) -> bool:
+    """Whether it is meant as a `hog-*` model, and not as a path that begins in the same way."""
+    return spec.lower().startswith("hog") and not Path(spec.partition(":")[0]).exists()
+
+
 def load_model(spec: str | Path) -> Any:
     """Load a model by name, as a torch module that takes N×3×H×W images in [0, 1].
 
@@ -99,7 +104,7 @@ def load_model(spec: str | Path) -> Any:
     """
     if len(members := split_members(str(spec))) > 1:
         return Ensemble([load_model(member) for member in members])
-    if str(spec).startswith("hog-") and not Path(spec).exists():
+    if names_a_pipeline(str(spec)):
         raise InputError(f"{spec} has to be fitted: name it as a target of a study with `train`.")
     source = parse_model(str(spec))
     if isinstance(source, ModelFile):

@@ -85,9 +85,7 @@ class ModelFolder:
     def network(self) -> Network:
         card = self.card()
         if card.kind != "network":
-            raise InputError(
-                f"{self.path} holds a HOG pipeline, which is no torch module. Name it in a study."
-            )
+            raise InputError(f"{self.path} holds a HOG pipeline. Name it as a model of a study.")
         plan = Architecture(card.architecture, False, card.classes.count, card.input_size)
         backbone = replace(plan, config=card.settings).build().backbone
         try:

@@ -13,10 +13,11 @@ from spillover.models.devices import own_modes
 from spillover.models.estimators import Estimator
 from spillover.models.hubs import imagenet_classes
 from spillover.models.network import Size, frozen_copy, size_of
+from spillover.models.stored import ModelFolder
 from spillover.randomness import private_global_state
-from spillover.study.inspection import Inspector, must_fit
+from spillover.study.inspection import Inspector
 from spillover.study.models import StudyModel
-from spillover.study.sources import NamedPipeline, Source, as_network
+from spillover.study.sources import NamedPipeline, Source, as_network, must_fit, stored_pipeline
 
 _HOG_SETTINGS = ("orientations", "cell", "block", "block_norm")
 _HOG_SIDES = range(24, 129)
@@ -50,7 +51,7 @@ class Access:
                 "another size, give that with --size."
             ) from error
         imagenet = isinstance(found, StudyModel) and _are_imagenets(found.classes)
-        twins = _twins(model, size, guess=not imagenet) if network is None else []
+        twins = _twins(source, model, size, guess=not imagenet) if network is None else []
         return cls(gradients, scores, imagenet, twins)
 
 
@@ -69,8 +70,10 @@ def _are_imagenets(classes: Classes) -> bool:
     return bool(classes.wordnet_ids) or 0.9 * count < classes.count <= count
 
 
-def _twins(model: Any, size: Size, *, guess: bool) -> list[str]:
+def _twins(source: Source, model: Any, size: Size, *, guess: bool) -> list[str]:
     """With the target's HOG settings where they can be read, else with the defaults."""
+    if isinstance(source, ModelFolder):
+        return _twins_of(stored_pipeline(source))
     estimator = model.model if isinstance(model, Estimator) else None
     steps = estimator.get_params().values() if isinstance(estimator, BaseEstimator) else ()
     if hog := next((step for step in steps if isinstance(step, HOG)), None):

@@ -10,12 +10,13 @@ import numpy as np
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import open_images
 from spillover.data.splitting import stratified_split
+from spillover.defences.catalogue import is_opaque
 from spillover.errors import InputError
 from spillover.models.network import Size
 from spillover.study.access import Access
 from spillover.study.images import choose_size, sample_of, select
 from spillover.study.inspection import Inspector, own_size
-from spillover.study.manifest import AuditRecord
+from spillover.study.manifest import NO_DEFENCE, AuditRecord
 from spillover.study.settings import Probe, Study
 from spillover.study.sources import NamedPipeline, load, parse_source
 
@@ -100,6 +101,10 @@ def planned(
         untested.append("White-box attacks, since the target gives no gradients.")
     if not access.scores or study.norm != "linf":
         untested.append("Query attacks, which need the target's scores and an L∞ budget.")
+    for defence in filter(is_opaque, study.all_defences):
+        untested.append(
+            f"An attacker who knows of {defence}, since no attack here goes through it."
+        )
     if (left := len(images) - (limit := study.limit or effort.images)) > 0:
         untested.append(f"The other {left:,} images. --limit sets how many are used.")
     helpers = dict.fromkeys([*chosen, *(probe.model for probe in probes)])
@@ -125,7 +130,7 @@ def _probes(target: str, access: Access, study: Study, surrogate: str, queries: 
     probes = [Probe(model=twin, attack=WHITE_BOX_ATTACK) for twin in access.twins]
     if access.gradients:
         probes.append(Probe(model=target, attack=WHITE_BOX_ATTACK))
-    if len(study.all_defences) > 1:
+    if any(name != NO_DEFENCE and not is_opaque(name) for name in study.all_defences):
         informed = target if access.gradients else [*access.twins, surrogate][0]
         middle = sorted(study.budgets)[len(study.budgets) // 2]
         probes.append(Probe(model=informed, attack=AWARE_ATTACK, eps=[middle]))

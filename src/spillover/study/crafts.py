@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.recipe import Recipe
+from spillover.defences.catalogue import is_opaque
 from spillover.errors import InputError
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.specs import split_members
@@ -62,6 +63,7 @@ def _for_each_defence(craft: Craft, study: Study) -> Iterator[Craft]:
         wanted = through.defence or "jpeg"
         raise InputError(f"{craft.attack} needs its defence to be scored. Add --defence {wanted}.")
     else:
-        for defence in defences:
+        # If there are only opaque ones, the attack says why it cannot go through them.
+        for defence in [name for name in defences if not is_opaque(name)] or defences:
             recipe = craft.recipe.calibrated({through.name: {"defence": defence}})
             yield replace(craft, attack=f"{craft.attack} ({defence})", recipe=recipe)

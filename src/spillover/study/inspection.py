@@ -33,6 +33,7 @@ from spillover.study.sources import (
     as_black_box,
     as_network,
     load,
+    must_fit,
 )
 from spillover.user_files import files_read
 
@@ -174,12 +175,6 @@ class Inspector:
             surrogate = Surrogate(network, self.sample, "float32")
             for recipe in tapping:
                 recipe.tap_sites(surrogate)
-
-
-def must_fit(source: Source) -> bool:
-    if isinstance(source, NamedNetwork):
-        return source.needs_training
-    return isinstance(source, NamedPipeline)
 
 
 def size_for(source: Source, asked: int | Size | None, own_sizes: Collection[Size]) -> Size:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -15,13 +14,13 @@ from spillover.models.classifier import Classifier
 from spillover.models.ensemble import Ensemble
 from spillover.models.estimators import Estimator
 from spillover.models.files import ModelFile
-from spillover.models.loading import NamedNetwork, parse_model
+from spillover.models.loading import NamedNetwork, names_a_pipeline, parse_model
 from spillover.models.network import Network, size_of
 from spillover.models.stored import ModelFolder
 from spillover.models.targets import FunctionClassifier, NetworkClassifier
 from spillover.plugins import Plugin
 from spillover.randomness import private_global_state
-from spillover.specs import split_settings
+from spillover.specs import split_members, split_settings
 
 
 @dataclass(frozen=True)
@@ -60,12 +59,29 @@ Source = Loadable | NamedPipeline
 def parse_source(model: Any, *, trust_pickle: bool = False) -> Source:
     if not isinstance(model, str):
         return Live(model)
+    if len(members := split_members(model)) > 1:
+        return Joined(tuple(_ready_member(member, trust_pickle) for member in members))
     name, settings = split_settings(model)
     if name.lower() in PIPELINES:
         return NamedPipeline(name.lower(), parse_pipeline(name.lower(), settings, model))
-    if name.lower().startswith("hog") and not Path(name.partition(":")[0]).exists():
+    if names_a_pipeline(name):
         raise unknown("HOG target", name, PIPELINES)
     return parse_model(model, trust_pickle=trust_pickle)
+
+
+def must_fit(source: Source) -> bool:
+    if isinstance(source, NamedNetwork):
+        return source.needs_training
+    return isinstance(source, NamedPipeline)
+
+
+def _ready_member(spec: str, trust_pickle: bool) -> Loadable:
+    source = parse_source(spec, trust_pickle=trust_pickle)
+    if isinstance(source, NamedPipeline) or must_fit(source):
+        raise InputError(
+            f"{spec} has to be trained first. Use `spillover train`, and join its folder."
+        )
+    return source
 
 
 def load(source: Loadable) -> Any:
@@ -85,9 +101,13 @@ def load(source: Loadable) -> Any:
     return Estimator(model) if hasattr(model, "classes_") else model
 
 
+def stored_pipeline(folder: ModelFolder) -> HogPipeline:
+    card = folder.card()
+    return parse_pipeline(card.architecture, card.settings, str(folder.path))
+
+
 def _fitted(folder: ModelFolder) -> BlackBox:
-    card, arrays = folder.card(), folder.arrays()
-    pipeline = parse_pipeline(card.architecture, card.settings, str(folder.path))
+    card, arrays, pipeline = folder.card(), folder.arrays(), stored_pipeline(folder)
     twin = partial(pipeline.differentiable, arrays, card.input_size, card.classes.count)
     return BlackBox(
         partial(pipeline.predict, arrays),

@@ -17,10 +17,11 @@ from spillover.data.stores import as_array
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.models.black_box import Function
 from spillover.models.classifier import to_images
-from spillover.models.devices import choose_device
+from spillover.models.devices import choose_device, own_modes
 from spillover.models.network import Size
 from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
+from spillover.randomness import private_global_state
 from spillover.report.statistics import mean_rate
 from spillover.study.chance import check_above_chance
 from spillover.study.images import sample_of
@@ -75,8 +76,9 @@ class Scorer:
         size = size_for(source, self.size, sizes)
         sample = sample_of(data, size)
         try:
-            predict, classes = self._predictor(name, source, data.classes, sample)
-            predictions = self._predict_all(name, predict, pairs, size)
+            with own_modes(choose_device(self.device)), private_global_state():
+                predict, classes = self._predictor(name, source, data.classes, sample)
+                predictions = self._predict_all(name, predict, pairs, size)
         except ModelError as error:
             raise ModelError(f"{name} failed: {error}") from error
         if data.labelled and not self.allow_chance:

@@ -86,7 +86,7 @@ def _score_line(score: "Score") -> str:
 
 def _verdict(result: "Verification") -> str:
     norm = result.budget.norm
-    limit = f"{NORMS[norm]} ε = {budget(result.budget.eps, norm)}"
+    limit = f"{NORMS[norm]} ε = {budget(result.budget.levels / 255, norm)}"
     total = counted(len(result.checks), "image")
     if result.passed:
         unchanged = result.counts[Status.UNCHANGED]
