@@ -142,3 +142,4 @@ def test_the_verdict_names_the_budget_that_floats_were_held_to():
     clean = flat([0.5])
     verdict = str(verify(clean, clean + 0.03, 0.03, quiet=True)).splitlines()[-1]
     assert verdict == "PASSED: 1 image within L∞ ε = 7.65/255. The largest change is 7.65/255."
+    assert str(verify(clean, clean, 0.03, quiet=True)).endswith("change is 0/255.")

@@ -74,7 +74,8 @@ def train_network(
         classes=data.classes,
         training=(
             f"{verb} on {len(data):,} images at {network.input_size[0]}×{network.input_size[1]} "
-            f"for {schedule.epochs:.3g} epochs (batch {schedule.batch}, rate {schedule.lr:g})"
+            f"for {schedule.epochs:.3g} epoch{'s' * (schedule.epochs != 1)} "
+            f"(batch {schedule.batch}, rate {schedule.lr:g})"
         ),
     )
     return card, {k: v.cpu().contiguous().numpy() for k, v in backbone.state_dict().items()}

@@ -89,7 +89,7 @@ def compare(
     change = _change(clean, changed)
     lowest, highest = float(change.min()), float(change.max())
     length = math.sqrt(np.einsum("ijk,ijk->", change, change, dtype=np.float64))
-    largest = max(-lowest, highest)
+    largest = max(abs(lowest), abs(highest))
     distances = largest / 255, length / 255, lowest, highest
     check = Check(*names, Status.OK, "", changed.lossy, *distances, len(change), change.shape[1])
     if excess := _excess(check, budget, is_whole=changed.unrounded is None):
