@@ -27,6 +27,12 @@ def keeping_freed_memory() -> Iterator[None]:
         _join(-1)
 
 
+def give_back_freed_memory() -> None:
+    """For when the work changes. Other threads could not reuse what this one has freed."""
+    if _libc:
+        _libc.malloc_trim(0)
+
+
 def _join(users: int) -> None:
     global _users
     with _lock:

@@ -11,6 +11,7 @@ from torch import Tensor
 from spillover.attacks.parts import Pool
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
+from spillover.models.allocator import give_back_freed_memory
 from spillover.models.classifier import Classifier, to_images
 from spillover.models.devices import Precision, choose_device
 from spillover.models.surrogate import Surrogate
@@ -34,6 +35,7 @@ def _hold(key: Any, make: Callable[[], Held]) -> Held:
     if key not in _held:
         release_models()
         _held[key] = make()
+        give_back_freed_memory()
     return _held[key]  # type: ignore[no-any-return]
 
 

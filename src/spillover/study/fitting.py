@@ -134,6 +134,10 @@ def _clean_examples(pipeline: HogPipeline, train: Images) -> Examples:
     return _last_examples[images][1]
 
 
+def release_features() -> None:
+    _last_examples.clear()
+
+
 def _batches(train: Images) -> Iterator[Images]:
     assert train.set.size is not None
     step = max(1, _PIXELS_AT_ONCE // (train.set.size[0] * train.set.size[1]))

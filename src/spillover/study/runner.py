@@ -21,7 +21,7 @@ from spillover.study.chance import check_above_chance
 from spillover.study.crafts import Craft
 from spillover.study.executors import Executor, in_process, on_dask
 from spillover.study.extending import forget_relabelled, keep_earlier
-from spillover.study.fitting import FitUnit
+from spillover.study.fitting import FitUnit, release_features
 from spillover.study.folder import RunFolder
 from spillover.study.holdings import Holdings
 from spillover.study.labelling import labelled_by
@@ -151,6 +151,7 @@ class _Run:
                 if not unit.folder.complete:
                     work.add(unit.weight, partial(units.__getitem__, name))
         self._do("Training", work)
+        release_features()
 
         models = {}
         for name, model in self.inspected.items():
