@@ -298,6 +298,8 @@ def test_photos_can_be_added_under_the_same_limit(run, photos):
 
 def test_sweeps_of_other_sites_stay_until_the_images_change(run):
     run(sweeps=["head"], limit=6)
-    assert set(run(sweeps=["fc|head"], limit=6).sweep.site) == {"head", "fc|head"}
+    both = run(sweeps=["fc|head"], limit=6)
+    assert set(both.sweep.site) == {"head", "fc|head"}
+    assert len(both.manifest.commands) == 2
     notes = run().manifest.notes
     assert any(note.startswith("The earlier sweep of first at head is left out") for note in notes)

@@ -44,6 +44,7 @@ def keep_earlier(manifest: Manifest, earlier: Manifest, holdings: Holdings) -> N
             )
         else:
             manifest.sweeps.append(sweep)
+            kept += 1
     if dropped:
         manifest.notes.append(
             f"Left out of this folder's earlier results, since their model, attack or images have "
