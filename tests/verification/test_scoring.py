@@ -143,3 +143,14 @@ def test_the_verdict_names_the_budget_that_floats_were_held_to():
     verdict = str(verify(clean, clean + 0.03, 0.03, quiet=True)).splitlines()[-1]
     assert verdict == "PASSED: 1 image within L∞ ε = 7.65/255. The largest change is 7.65/255."
     assert str(verify(clean, clean, 0.03, quiet=True)).endswith("change is 0/255.")
+
+
+def test_an_ensemble_is_not_scored_on_any_members_training_images(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 250, (12, 32, 32, 3), dtype=np.uint8)
+    labels = np.arange(12) % 2
+    for name, rows in ("a", slice(4)), ("b", slice(4, 8)):
+        data = pixels[rows], labels[rows]
+        train_model("hog-linear-svm", data, tmp_path / name, Progress(quiet=True))
+    spec = f"{tmp_path / 'a'}+{tmp_path / 'b'}"
+    result = verify((pixels, labels), pixels + 1, "1/255", targets=spec, allow_chance=True)
+    assert result.scores.n.tolist() == [4, 4, 4]

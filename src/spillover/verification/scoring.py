@@ -28,6 +28,7 @@ from spillover.study.images import sample_of
 from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel
 from spillover.study.sources import (
+    Joined,
     Loadable,
     NamedPipeline,
     as_black_box,
@@ -167,9 +168,10 @@ def _clipped(clean: Pixels, submitted: Pixels, budget: Budget) -> Pixels:
 
 
 def _held_out(name: str, source: Loadable, pairs: Pairs) -> tuple[Pairs, list[str]]:
-    if not isinstance(source, ModelFolder):
+    members = source.members if isinstance(source, Joined) else (source,)
+    seen = set[str]().union(*(m.trained_on() for m in members if isinstance(m, ModelFolder)))
+    if not seen:
         return pairs, []
-    seen = set(source.trained_on())
     kept = pairs.take([scan.digest not in seen for scan in pairs.clean.scan()])
     if overlap := len(pairs) - len(kept):
         return kept, [f"{name} was trained on {overlap:,} of the images, so they were not scored."]
