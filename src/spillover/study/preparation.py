@@ -18,7 +18,6 @@ from spillover.defences.catalogue import parse_defence
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.models.devices import choose_device
 from spillover.models.network import Size, frozen_copy, size_of
-from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.specs import split_members
 from spillover.study.crafts import Craft, list_crafts
@@ -26,7 +25,14 @@ from spillover.study.images import Images, sample_of, select, with_target_labels
 from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.settings import Study
-from spillover.study.sources import NamedPipeline, Source, as_network, load, parse_source
+from spillover.study.sources import (
+    NamedPipeline,
+    Source,
+    as_network,
+    load,
+    parse_source,
+    trained_on,
+)
 
 _POOL_SIZE = 64
 
@@ -114,8 +120,7 @@ def set_up(study: Study, progress: Progress) -> Setup:
     if data.labelled:
         data = with_target_labels(data) if study.targeted else replace(data, target_labels=None)
 
-    fitted_on = set(train.digests if train else ())
-    fitted_on.update(*(s.trained_on() for s in sources.values() if isinstance(s, ModelFolder)))
+    fitted_on = trained_on(sources.values()).union(train.digests if train else ())
     left_out = set() if study.protocol == "hog-paper" else fitted_on
     images, overlap = select(data, study.limit, left_out, one_per_class=study.one_per_class)
     notes = _notes_on_budgets(study)

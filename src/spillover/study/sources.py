@@ -1,5 +1,6 @@
 """Where a study's model comes from, and how it becomes a classifier."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -73,6 +74,17 @@ def must_fit(source: Source) -> bool:
     if isinstance(source, NamedNetwork):
         return source.needs_training
     return isinstance(source, NamedPipeline)
+
+
+def trained_on(sources: Iterable[Source]) -> set[str]:
+    """The hashes of the training images that these models' folders record."""
+    digests: set[str] = set()
+    for source in sources:
+        if isinstance(source, Joined):
+            digests |= trained_on(source.members)
+        elif isinstance(source, ModelFolder):
+            digests |= source.trained_on()
+    return digests
 
 
 def _ready_member(spec: str, trust_pickle: bool) -> Loadable:

@@ -19,7 +19,6 @@ from spillover.models.black_box import Function
 from spillover.models.classifier import to_images
 from spillover.models.devices import choose_device, own_modes
 from spillover.models.network import Size
-from spillover.models.stored import ModelFolder
 from spillover.progress import Progress
 from spillover.randomness import private_global_state
 from spillover.report.statistics import mean_rate
@@ -28,13 +27,13 @@ from spillover.study.images import sample_of
 from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel
 from spillover.study.sources import (
-    Joined,
     Loadable,
     NamedPipeline,
     as_black_box,
     as_classifier,
     load,
     parse_source,
+    trained_on,
 )
 from spillover.verification.checks import Budget
 from spillover.verification.result import Score
@@ -168,9 +167,7 @@ def _clipped(clean: Pixels, submitted: Pixels, budget: Budget) -> Pixels:
 
 
 def _held_out(name: str, source: Loadable, pairs: Pairs) -> tuple[Pairs, list[str]]:
-    members = source.members if isinstance(source, Joined) else (source,)
-    seen = set[str]().union(*(m.trained_on() for m in members if isinstance(m, ModelFolder)))
-    if not seen:
+    if not (seen := trained_on([source])):
         return pairs, []
     kept = pairs.take([scan.digest not in seen for scan in pairs.clean.scan()])
     if overlap := len(pairs) - len(kept):
