@@ -21,11 +21,15 @@ class Scanned(NamedTuple):
 
     digest: str
     size: tuple[int, int]
+    grey: bool
+    """Whether its three channels are equal."""
 
     @classmethod
     def of(cls, pixels: NDArray[np.uint8]) -> "Scanned":
         height, width, _ = pixels.shape
-        return cls(digest(f"{height}x{width}:".encode(), pixels), (height, width))
+        red, green, blue = pixels.transpose(2, 0, 1)
+        grey = np.array_equal(red, green) and np.array_equal(red, blue)
+        return cls(digest(f"{height}x{width}:".encode(), pixels), (height, width), grey)
 
 
 @dataclass(frozen=True, eq=False)

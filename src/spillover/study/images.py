@@ -27,11 +27,14 @@ class Images:
     set: ImageSet
     digests: list[str]
     own_sizes: frozenset[Size]
+    grey: bool
+    """Whether every image that was read is grey. A part of colour data stays colour data."""
 
     @classmethod
     def of(cls, images: ImageSet, scans: Sequence[Scanned] | None = None) -> Self:
         scans = list(images.scan()) if scans is None else scans
-        return cls(images, [scan.digest for scan in scans], frozenset(scan.size for scan in scans))
+        sizes = frozenset(scan.size for scan in scans)
+        return cls(images, [scan.digest for scan in scans], sizes, all(scan.grey for scan in scans))
 
     def __len__(self) -> int:
         return len(self.set)
