@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from spillover.errors import InputError
-from spillover.specs import parse_number
+from spillover.spelling import is_plain_fraction, listed, parse_number
 
 Norm = Literal["linf", "l2"]
 
@@ -13,6 +13,11 @@ _LEVEL_TOLERANCE = 0.05
 
 def parse_eps(eps: float | str, norm: Norm) -> float:
     """A budget with pixels in [0, 1]."""
+    if isinstance(eps, str) and len(listed(eps)) > 1 and not is_plain_fraction(eps):
+        raise InputError(
+            f"ε is one positive number, and {eps!r} reads as a list. For several budgets, repeat "
+            "the option, as in --eps 4/255 --eps 8/255. Write a fraction over 255, or as a decimal."
+        )
     try:
         value = float(parse_number(eps))
     except (ValueError, TypeError):

@@ -4,27 +4,15 @@ import dataclasses
 import os
 import re
 from collections.abc import Mapping
-from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from spillover.errors import InputError, unknown
+from spillover.spelling import is_plain_fraction, listed, parse_number
 
 Settings = TypeVar("Settings")
-
-
-def parse_number(value: Any) -> Any:
-    """Read `16/255` as a float; leave anything else to the field's own type."""
-    if not isinstance(value, str) or "/" not in value:
-        return value
-    numerator, _, denominator = value.partition("/")
-    try:
-        return float(Fraction(numerator.strip()) / Fraction(denominator.strip()))
-    except (ValueError, ZeroDivisionError):
-        raise ValueError("it should be a number, or a fraction such as 16/255") from None
-
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(parse_number)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -34,6 +22,10 @@ Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
 Side = Annotated[int, Field(ge=1, le=4096)]
 
+# A comma in brackets or before a number belongs to a list, which `configure` gives advice on.
+_BETWEEN_SETTINGS = re.compile(r",(?!\s*[-+.]*\d[^=,]*(?:,|$)|[^=]*[])}])")
+_REPEAT = "To try several values, repeat the whole spec with one in each"
+
 
 def split_settings(spec: str) -> tuple[str, dict[str, str]]:
     """Split `hf:org/model:size=64` into `hf:org/model` and `{"size": "64"}`."""
@@ -41,15 +33,15 @@ def split_settings(spec: str) -> tuple[str, dict[str, str]]:
     if not colon or "=" not in tail:
         return spec.strip(), {}
     settings: dict[str, str] = {}
-    for pair in tail.split(","):
+    for pair in _BETWEEN_SETTINGS.split(tail):
         key, _, value = (text.strip() for text in pair.partition("="))
         if not key or not value:
             raise InputError(
-                f"In {spec!r}, write each setting as key=value, with commas between them. Join "
-                "one setting's numbers with /, as in mean=0.5/0.5/0.5."
+                f"In {spec!r}, write each setting as key=value, with commas between them. "
+                f"{_REPEAT}."
             )
         if key.lower() in settings:
-            raise InputError(f"In {spec!r}, the setting {key!r} is given twice. Keep one.")
+            raise InputError(f"In {spec!r}, the setting {key!r} is given twice. {_REPEAT}.")
         settings[key.lower()] = value
     return name.strip(), settings
 
@@ -90,13 +82,55 @@ def configure(defaults: Settings, settings: Mapping[str, Any], spec: str) -> Set
         if key not in names:
             hint = f"It was given in {spec!r}" + ("." if names else ", which takes no settings.")
             raise unknown("setting", key, names, hint)
+        if isinstance(value, str) and (advice := _advice_on_list(key, value, hints[key], spec)):
+            raise InputError(f"In {spec!r}, {advice}")
         try:
-            typed = parse_number(value) if hints[key] is float else value
-            values[key] = TypeAdapter(hints[key]).validate_python(typed)
+            values[key] = _read(value, hints[key])
         except ValueError as error:
             cause = explain(error) if isinstance(error, ValidationError) else error
             raise InputError(f"In {spec!r}, {key}={value} is not valid: {cause}.") from None
     return dataclasses.replace(defaults, **values)  # type: ignore[type-var]
+
+
+def _read(value: Any, kind: Any) -> Any:
+    return TypeAdapter(kind).validate_python(parse_number(value) if kind is float else value)
+
+
+def _advice_on_list(key: str, text: str, kind: Any, spec: str) -> str | None:
+    """What to write instead, if `text` is a list that this setting cannot take."""
+
+    def read(value: str) -> Any:
+        try:
+            return _read(value, kind)
+        except ValueError:
+            return None
+
+    values = listed(text)
+    if len(values) < 2 or _is_meant_whole(text, read(text)):
+        return None
+    if "=" in text:
+        return "put commas between the settings."
+    joined = "/".join(values)
+    if joined != text and isinstance(read(joined), tuple):
+        return f"join the numbers of {key} with /: {key}={joined}."
+    only_slashes = joined == text.replace(" ", "")
+    if only_slashes and any(read(value) is None for value in values):
+        return None
+    before, _, after = spec.rpartition(text)
+    first, second = (before + value + after for value in values[:2])
+    fraction = only_slashes and len(values) == 2 and isinstance(read(values[0]), float)
+    otherwise = " If you mean a fraction, write it as a decimal." if fraction else ""
+    return f"{key} takes one value. {_REPEAT}: {first!r} and {second!r}.{otherwise}"
+
+
+def _is_meant_whole(text: str, whole: Any) -> bool:
+    """Whether `text` can only mean `whole`, which is how its setting reads it, or None."""
+    if isinstance(whole, float):
+        return is_plain_fraction(text)
+    if isinstance(whole, str):
+        # An inner spec, as `Through` takes, has commas of its own.
+        return "," not in text or "=" in text
+    return whole is not None
 
 
 def explain(error: ValidationError) -> str:
