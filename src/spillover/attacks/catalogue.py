@@ -26,6 +26,7 @@ def parse_attack(attack: Attack, norm: Norm = "linf") -> Recipe:
     for part in recipe.parts:
         if part.linf_only and norm != "linf":
             raise InputError(f"{part.name} works within an L∞ budget only. Leave out --norm.")
+    recipe.check_size()
     return recipe
 
 
@@ -51,7 +52,7 @@ def _pieces(name: str) -> list[Recipe | Part]:
 
 
 def _checked(value: Any, name: str = "") -> Recipe | Part:
-    """An object from Python. The settings of Spillover's own parts are checked as a spec's are."""
+    """An object from Python, which no spec has checked."""
     if isinstance(value, type) and issubclass(value, Part):
         try:
             value = value()
@@ -60,11 +61,7 @@ def _checked(value: Any, name: str = "") -> Recipe | Part:
                 f"{name or value.__name__} cannot be made with defaults ({describe(error)})."
             ) from error
     recipe = value if isinstance(value, Recipe) else Recipe((value,))
-    for owner in (recipe.schedule, *recipe.parts):
-        if type(owner).__module__.startswith("spillover."):
-            configure(
-                owner, {key: getattr(owner, key) for key in setting_names(owner)}, repr(owner)
-            )
+    recipe.check_settings()
     return value if isinstance(value, Part) else recipe
 
 

@@ -10,9 +10,10 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from spillover.attacks.limits import Copies, HeldCopies
 from spillover.attacks.parts import Estimator, Gradient, Part, State
 from spillover.attacks.threats import L2
-from spillover.specs import Count, NonNegative
+from spillover.specs import NonNegative
 from spillover.tensors import unit_mean
 
 
@@ -59,7 +60,7 @@ class VMI(Sampling):
     Wang and He, "Enhancing the Transferability of Adversarial Attacks through Variance Tuning".
     """
 
-    samples: Count = 20
+    samples: Copies = 20
     beta: NonNegative = 1.5
 
     @property
@@ -80,7 +81,7 @@ class EMI(Sampling):
     Wang et al., "Boosting Adversarial Transferability through Enhanced Momentum".
     """
 
-    samples: Annotated[int, Field(ge=2)] = 11
+    samples: Annotated[Copies, Field(ge=2)] = 11
     radius: NonNegative = 7.0
 
     fewest_samples = 2
@@ -100,7 +101,7 @@ class PGN(Sampling):
     Ge et al., "Boosting Adversarial Transferability by Achieving Flat Local Maxima".
     """
 
-    samples: Count = 20
+    samples: Copies = 20
     radius: NonNegative = 3.0
 
     @property
@@ -126,7 +127,7 @@ class MEF(Sampling):
     Expected Flatness".
     """
 
-    samples: Count = 20
+    samples: HeldCopies = 20
     radius: NonNegative = 2.0
     reach: NonNegative = 0.15
     decay: NonNegative = 0.9

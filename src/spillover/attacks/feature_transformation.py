@@ -11,13 +11,14 @@ import torch
 from pydantic import BeforeValidator
 from torch import Tensor
 
+from spillover.attacks.limits import HeldCopies
 from spillover.attacks.parts import Pool, Rows, Tap
 from spillover.attacks.preservation import predict_transformed
 from spillover.errors import InputError
 from spillover.models.sites import HEAD, Site
 from spillover.models.surrogate import Surrogate
 from spillover.randomness import Draws
-from spillover.specs import Count, NonNegative, Number
+from spillover.specs import NonNegative, Number
 
 Strategy = Literal["I", "II", "III", "IV", "V"]
 STRATEGIES: tuple[Strategy, ...] = ("I", "II", "III", "IV", "V")
@@ -48,7 +49,7 @@ class FeatureTransformation(Tap, name="ft"):
     strategy: Annotated[Strategy, BeforeValidator(_as_numeral)] = "III"
     r: NonNegative | Literal["auto"] = 4.0
     s: Number | None = None
-    m: Count = 1
+    m: HeldCopies = 1
     site: str = HEAD
     signed: bool = False
     redraw: bool = False

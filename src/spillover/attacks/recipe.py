@@ -2,10 +2,12 @@
 
 import math
 from bisect import bisect_left
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
 from typing import Any
 
+from spillover.attacks import limits
 from spillover.attacks.objectives import CrossEntropy
 from spillover.attacks.parts import (
     Estimator,
@@ -24,16 +26,15 @@ from spillover.attacks.through import Through
 from spillover.errors import InputError
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
-from spillover.specs import Count, Positive
+from spillover.specs import Positive, configure, setting_names
 
 Calibration = dict[str, dict[str, Any]]
 _KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query
-_MOST_PASSES = 10**7
 
 
 @dataclass(frozen=True)
 class Schedule:
-    steps: Count = 10
+    steps: limits.Steps = 10
     step: Positive | None = None
     """α, with pixels in [0, 1]. Without it, α is `relative_step` times ε, or else ε / steps."""
     relative_step: Positive | None = None
@@ -120,8 +121,11 @@ class Recipe:
         """The gradient passes for each image and network; a query counts as half of one."""
         if self.query:
             return self.query.queries / 2
-        calls = math.prod(estimator.calls for estimator in self.estimators)
-        return self._preparation + self.copies * calls * (self.schedule.steps + self._extra_steps)
+        return self._preparation + self._passes_a_step * (self.schedule.steps + self._extra_steps)
+
+    @property
+    def _passes_a_step(self) -> int:
+        return self.copies * math.prod(estimator.calls for estimator in self.estimators)
 
     @property
     def _preparation(self) -> int:
@@ -131,13 +135,30 @@ class Recipe:
     def _extra_steps(self) -> int:
         return self.search.extra_steps if self.search else 0
 
+    def check_size(self) -> None:
+        """Refuse a cost beyond the limits, which the parts may reach only together."""
+        if self.query:
+            limits.check_count(self.query.queries, limits.MOST_QUERIES, "queries", "Set queries.")
+            return
+        fix = "The copies and samples of its parts multiply: change them, or join fewer parts."
+        limits.check_count(self._passes_a_step, limits.MOST_PASSES_A_STEP, "passes a step", fix)
+        fix = "Take fewer steps, copies or samples."
+        limits.check_count(self.cost, limits.MOST_PASSES, "passes an image", fix)
+
+    def check_settings(self) -> None:
+        """Check the settings of Spillover's own parts, as a spec's are."""
+        for owner in (self.schedule, *self.parts):
+            if type(owner).__module__.startswith("spillover."):
+                settings = {key: getattr(owner, key) for key in setting_names(owner)}
+                configure(owner, settings, repr(owner))
+
     def with_passes(self, passes: int, members: int = 1) -> "Recipe":
         """The same attack at exactly this cost, on an ensemble of `members` networks.
 
         It scales one part's copies or samples, and changes the steps no more than it must.
         """
-        if not isinstance(passes, int) or not 1 <= passes <= _MOST_PASSES:
-            raise InputError(f"passes must be a whole number from 1 to {_MOST_PASSES:,}.")
+        if not isinstance(passes, int) or not 1 <= passes <= limits.MOST_PASSES:
+            raise InputError(f"passes must be a whole number from 1 to {limits.MOST_PASSES:,}.")
         if self.query:
             raise InputError(f"{self.query.name} takes no gradients. Set queries, not passes.")
         wanted, own = passes / members, self.schedule.steps
@@ -148,13 +169,16 @@ class Recipe:
                 recipe = replace(self, schedule=self.schedule.with_steps(steps))
                 options = [recipe, *(recipe._sampling(part, wanted) for part in recipe.parts)]
                 if met := next((option for option in options if option.cost == wanted), None):
-                    return met
+                    with suppress(InputError):
+                        met.check_settings()
+                        met.check_size()
+                        return met
         names = "+".join(part.name for part in self.parts) or ("fgsm" if own == 1 else "bim")
         raise InputError(
             f"{names} cannot take exactly {passes} passes: it takes {self.cost * members:g} as it "
             f"is, {self._preparation * members} of them to prepare, and no count of "
-            f"{'samples' if own == 1 else 'steps and samples'} gives {passes}. Choose another "
-            "number, or leave this attack out."
+            f"{'samples' if own == 1 else 'steps and samples'} within the limits gives {passes}. "
+            "Choose another number, or leave this attack out."
         )
 
     def _sampling(self, part: Part, wanted: float) -> "Recipe":

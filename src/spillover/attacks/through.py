@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.defences.base import Transparent
 from spillover.defences.catalogue import parse_defence
 from spillover.errors import InputError
-from spillover.specs import Count
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Through(View):
     """
 
     defence: str | None = None
-    draws: Count = 4
+    draws: Copies = 4
 
     # A defence stands directly in front of the network.
     order = 1
@@ -50,7 +50,7 @@ class Through(View):
 
     @property
     def copies(self) -> int:
-        return self.draws if self._defence.random else 1
+        return self.draws if self.defence is None or self._defence.random else 1
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
         return self._defence.view(images, rows.draws)

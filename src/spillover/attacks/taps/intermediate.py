@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from spillover.attacks.limits import Copies, Steps
 from spillover.attacks.objectives import CrossEntropy, own_score
 from spillover.attacks.parts import FeatureObjective, Part, Probe, Rows, State, View
 from spillover.attacks.probe import Features
 from spillover.attacks.threats import L2
 from spillover.models.sites import MIDDLE, Site
 from spillover.models.surrogate import Surrogate
-from spillover.specs import Count, Positive, Probability
+from spillover.specs import Positive, Probability
 
 _unit = L2(1).steepest
 
@@ -52,7 +53,7 @@ class ILA(Projection):
     Huang et al., "Enhancing Adversarial Example Transferability with an Intermediate Level Attack".
     """
 
-    guide_steps: Count = 10
+    guide_steps: Steps = 10
 
     @property
     def preparation(self) -> int:
@@ -75,7 +76,7 @@ class Importance(Projection, ABC):
     scaled to length 1. Each point is an extra pass.
     """
 
-    points: Count = 30
+    points: Copies = 30
 
     @abstractmethod
     def images(self, probe: Probe, state: State) -> Iterable[Tensor]: ...

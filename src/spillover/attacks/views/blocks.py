@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
+from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.errors import InputError
 from spillover.geometry import look_up, pixel_grid, sample, turned
@@ -30,7 +31,7 @@ class SIA(View):
     Wang et al., "Structure Invariant Transformation for better Adversarial Transferability".
     """
 
-    copies: Count = 20
+    copies: Copies = 20
     noise: NonNegative = 16 / 255
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
@@ -80,7 +81,7 @@ class BSR(View):
     Wang et al., "Boosting Adversarial Transferability by Block Shuffle and Rotation".
     """
 
-    copies: Count = 20
+    copies: Copies = 20
     degrees: Annotated[NonNegative, Field(le=180)] = 24.0
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:

@@ -10,10 +10,11 @@ from pydantic import Field
 from scipy.fft import dct
 from torch import Tensor
 
+from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.geometry import LEVELS
 from spillover.models.direct import separable
-from spillover.specs import Count, NonNegative, Positive, Probability
+from spillover.specs import NonNegative, Positive, Probability
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class SSM(View):
     Long et al., "Frequency Domain Model Augmentation for Adversarial Attack".
     """
 
-    copies: Count = 20
+    copies: Copies = 20
     rho: Probability = 0.5
 
     moves_pixels = False

@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 import torch
 from torch import Tensor
 
+from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.attacks.views.resizing import diversify
 from spillover.geometry import look_up, pixel_grid, sample, turned
 from spillover.randomness import Draws
-from spillover.specs import Count
 from spillover.tensors import each_image
 
 Operator = Callable[[Tensor, Tensor, Draws], Tensor]
@@ -84,8 +84,8 @@ class OPS(View):
     Guo et al., "Boosting Adversarial Transferability through Augmentation in Hypothesis Space".
     """
 
-    samples: Count = 200
-    chains: Count = 20
+    samples: Copies = 200
+    chains: Copies = 20
 
     @property
     def copies(self) -> int:

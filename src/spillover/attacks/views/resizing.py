@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from spillover.attacks.limits import Copies, HeldCopies
 from spillover.attacks.parts import Rows, View
 from spillover.geometry import (
     LEVELS,
@@ -20,7 +21,7 @@ from spillover.geometry import (
     turned,
 )
 from spillover.randomness import Draws
-from spillover.specs import Count, NonNegative, Number, Probability
+from spillover.specs import NonNegative, Number, Probability
 from spillover.tensors import each_image
 
 Interpolation = Literal["nearest", "bilinear"]
@@ -58,7 +59,7 @@ class DEM(View):
     Diversity-Ensemble and Region Fitting".
     """
 
-    copies: Annotated[int, Field(ge=2)] = 5
+    copies: Annotated[HeldCopies, Field(ge=2)] = 5
     background: Background = "grey"
     interpolation: Interpolation = "nearest"
 
@@ -78,7 +79,7 @@ class Affine(View):
     With `flip`, half are mirrored. Each copy is a pass a step.
     """
 
-    copies: Count = 1
+    copies: Copies = 1
     shrink: Annotated[Number, Field(ge=1, le=8)] = 1.7
     degrees: Annotated[NonNegative, Field(le=180)] = 12.0
     flip: bool = False

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.geometry import LEVELS, Background
-from spillover.specs import Count, NonNegative
+from spillover.specs import NonNegative
 from spillover.tensors import each_image
 
 
@@ -22,7 +23,7 @@ class SIM(View):
     Example: `sim:scales=3`.
     """
 
-    scales: Count = 5
+    scales: Copies = 5
     background: Background = "grey"
 
     fewest_samples = 2
@@ -49,7 +50,7 @@ class Admix(SIM):
     Example: `admix:partners=2,eta=0.1`.
     """
 
-    partners: Count = 3
+    partners: Copies = 3
     eta: NonNegative = 0.2
 
     fewest_samples = 1
