@@ -25,7 +25,7 @@ def test_class_folders_lose_nothing_and_skip_stray_files(make):
     assert levels(images) == [30, 50, 40, 10, 20]
     assert images.labels.tolist() == [0, 0, 0, 2, 2]
     assert images.classes == Classes(3, ("cat", "cow", "dog"))
-    assert images.head(2).ids == ["cat/a", "dog/a.PNG"]
+    assert sorted(images.head(2).labels) == [0, 2]
 
 
 def test_numbered_folders_are_indices(make):
@@ -83,7 +83,7 @@ def test_files_are_read_late_from_absolute_paths_and_bad_ones_are_named(make, mo
     images = load_images(".")
     monkeypatch.chdir(root / "cat")
     (root / "cat/b.png").unlink()
-    assert levels(images.head(1)) == [10]
+    assert levels(images.take([0])) == [10]
     with pytest.raises(InputError, match=r"b\.png is missing"):
         list(images.scan())
     with pytest.raises(InputError, match=r"c\.heic is corrupt, or is in none of the formats"):

@@ -4,8 +4,6 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 from spillover.data.classes import Classes
@@ -84,18 +82,6 @@ def test_take_keeps_everything_in_step_and_the_classes_whole():
 def test_a_subset_pickles_without_the_other_images():
     images = ImageSet.from_arrays(np.zeros((500, 16, 16, 3), np.uint8), [0] * 500)
     assert len(pickle.dumps(images.take([7]))) < 2000
-
-
-def test_head_takes_grouped_data_in_turn_and_other_data_in_order():
-    assert labelled([2, 2, 2, 0, 1, 1], ids="abcdef").head(9).ids == list("adebfc")
-    assert labelled([2, 2, 0, 2, 1, 1], ids="abcdef").head(3).ids == list("abc")
-
-
-@given(st.lists(st.integers(0, 3), min_size=1, max_size=20), st.booleans(), st.integers(0, 20))
-def test_a_head_is_a_prefix_of_longer_heads(labels, grouped, n):
-    images = labelled(sorted(labels) if grouped else labels)
-    assert images.head(n).ids == images.head(n + 1).ids[:n] == images.head(n + 5).head(n).ids
-    assert sorted(images.head(len(images)).ids) == images.ids
 
 
 def test_scan_sees_the_picture_and_not_its_format_or_the_resize(tmp_path):

@@ -11,7 +11,7 @@ def test_a_folder_of_images_alone_is_unlabelled(make, folder):
     for stray in ["README.txt", "LICENSE", "Thumbs.db", ".DS_Store"]:
         (root / stray).write_bytes(b"\xff")
     images = load_images(root)
-    assert (images.labelled, images.ids, images.head(1).ids) == (False, ["a", "b"], ["a"])
+    assert (images.labelled, images.ids, len(images.head(1))) == (False, ["a", "b"], 1)
     assert images.read()[:, 0, 0, 0].tolist() == [20, 10]
 
 

@@ -11,6 +11,7 @@ from spillover.data.classes import Classes, match_training_classes
 from spillover.data.decoding import fit
 from spillover.data.files import clashes
 from spillover.data.labels import read_labels
+from spillover.data.sampling import fair_order
 from spillover.data.stores import ArrayStore, Store, as_array
 from spillover.errors import InputError
 from spillover.storage import digest
@@ -100,13 +101,8 @@ class ImageSet:
         )
 
     def head(self, n: int) -> "ImageSet":
-        """The first `n` images; if the data is grouped by class, one of each class in turn."""
-        order = np.arange(len(self))
-        starts = np.flatnonzero(np.diff(self.labels, prepend=-1))
-        if len(starts) == len(np.unique(self.labels)):
-            place_in_class = order - np.repeat(starts, np.diff(starts, append=len(self)))
-            order = np.argsort(place_in_class, kind="stable")
-        return self.take(order[:n])
+        """A fair sample of `n` images, which a larger one extends: of mixed data, the first."""
+        return self.take(fair_order(self.ids, self.labels)[:n])
 
     def batches(self, n: int) -> Iterator["ImageSet"]:
         for start in range(0, len(self), n):

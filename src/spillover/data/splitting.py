@@ -3,8 +3,8 @@
 import numpy as np
 
 from spillover.data.imageset import ImageSet
+from spillover.data.sampling import shuffled_classes
 from spillover.errors import InputError
-from spillover.storage import digest
 
 
 def stratified_split(images: ImageSet, test_share: float = 0.3) -> tuple[ImageSet, ImageSet]:
@@ -15,10 +15,8 @@ def stratified_split(images: ImageSet, test_share: float = 0.3) -> tuple[ImageSe
     if not 0 < test_share < 1:
         raise InputError(f"The share of test images must be between 0 and 1, not {test_share}.")
     images.require_labels("split by class")
-    hashes = np.array([digest(name.encode()) for name in images.ids])
-    order = np.lexsort((hashes, images.labels))
     is_test = np.zeros(len(images), bool)
-    for rows in np.split(order, np.flatnonzero(np.diff(images.labels[order])) + 1):
+    for rows in shuffled_classes(images.ids, images.labels):
         is_test[rows[: min(max(round(test_share * len(rows)), 1), len(rows) - 1)]] = True
     if not is_test.any():
         raise InputError(

@@ -54,7 +54,7 @@ class Images:
 def select(
     data: ImageSet, limit: int | None, fitted_on: Collection[str], *, one_per_class: bool = False
 ) -> tuple[Images, int]:
-    """The first `limit` images that no model was fitted on, and how many were passed over."""
+    """A fair sample of `limit` images that no model was fitted on, and how many were."""
     ordered = data.head(len(data))
     rows, scans, overlap = [], [], 0
     taken_classes: set[int] = set()
