@@ -4,8 +4,9 @@ from io import BytesIO
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
+from spillover.data import decoding
 from spillover.data.decoding import decode, decode_all, fit
 from spillover.errors import InputError
 
@@ -28,7 +29,6 @@ def encoded(image, format="PNG", **options):
         ("CMYK", (255, 0, 0, 0), "TIFF", [0, 255, 255]),
         ("CMYK", (0, 255, 255, 0), "JPEG", [255, 0, 0]),
         ("I;16", 257 * 100 - 100, "PNG", [100] * 3),
-        ("I;16", 200, "PNG", [1] * 3),
         ("I;16", 257 * 100, "PPM", [100] * 3),
         ("F", 0.2, "TIFF", [51] * 3),
     ],
@@ -46,6 +46,46 @@ def test_palette_with_transparency():
     assert decode(encoded(image, transparency=b"\x80\x40"), "x").tolist() == [
         [[9, 8, 7], [1, 2, 3]]
     ]
+
+
+def exif_of(*entries):
+    """Tags as (number, type, count, four bytes of value), which Pillow would refuse to write."""
+    table = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    return b"Exif\0\0II*\0\x08\0\0\0" + struct.pack("<H", len(entries)) + table + bytes(4)
+
+
+TURNED = (0x112, 3, 1, b"\6")
+
+
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Truncated File", "ignore:Metadata")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize(
+    ("exif", "turns"),
+    [
+        pytest.param(exif_of(TURNED, (0x11A, 2, 3, b"72")), -1, id="resolution as text"),
+        pytest.param(exif_of(TURNED, (0x128, 4, 1, b"\xff" * 4)), -1, id="number too large"),
+        pytest.param(exif_of(TURNED, (0x8769, 4, 1, b"\xff\xff")), -1, id="pointer to nowhere"),
+        pytest.param(exif_of(TURNED, (0x8825, 2, 3, b"no")), -1, id="pointer as text"),
+        pytest.param(exif_of((0x10F, 2, 99, b"\xff\xff"), TURNED), -1, id="damage comes first"),
+        pytest.param(exif_of(TURNED, TURNED)[:-10], -1, id="cut short"),
+        pytest.param(exif_of((0x112, 2, 2, b"6")), -1, id="orientation as text"),
+        pytest.param(exif_of((0x112, 3, 1, b"\x63")), 0, id="no such orientation"),
+        pytest.param(b"Exif\0\0nonsense at all", 0, id="nonsense"),
+    ],
+)
+def test_sloppy_exif_stops_nothing_and_a_readable_orientation_counts(format, exif, turns):
+    plain = decode(encoded(Image.fromarray(RGB), format), "x")
+    sloppy = decode(encoded(Image.fromarray(RGB), format, exif=exif), "x")
+    assert np.array_equal(sloppy, np.rot90(plain, turns))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientations_are_pillows(format, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    file = encoded(Image.fromarray(RGB), format, exif=exif)
+    assert np.array_equal(decode(file, "x"), ImageOps.exif_transpose(Image.open(BytesIO(file))))
 
 
 def test_exif_orientation_6_is_turned_clockwise():
@@ -91,6 +131,19 @@ def test_fit_resizes_the_short_side_bilinearly(size, cover):
     whole = np.asarray(Image.fromarray(RGB).resize(cover, Image.Resampling.BILINEAR))
     left = (cover[0] - size[1]) // 2
     assert np.array_equal(fit(RGB, size), whole[:, left : left + size[1]])
+
+
+@pytest.mark.parametrize("shape", [(1, 301), (300, 2), (5, 999), (15, 1000), (1000, 3)])
+@pytest.mark.parametrize("size", [(16, 16), (17, 40)])
+def test_a_thin_image_is_cropped_before_it_is_enlarged_to_the_same_effect(shape, size, monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3), dtype=np.uint8)
+    with monkeypatch.context() as patch:
+        patch.setattr(decoding, "_MOST_ENLARGED", np.inf)
+        whole = fit(pixels, size)
+    resize, sizes = Image.Image.resize, []
+    monkeypatch.setattr(Image.Image, "resize", lambda *a: sizes.append(a[1]) or resize(*a))
+    assert np.abs(fit(pixels, size).astype(int) - whole).max() <= 1
+    assert np.prod(sizes[0]) <= 32 * np.prod(size)
 
 
 def test_real_formats(real_data):

@@ -74,8 +74,8 @@ def match_training_classes(
     if lacking:
         raise InputError(
             f"{source} has the class {data.name(lacking[0])!r}, which the training data lacks"
-            f"{_and_more(len(lacking))}. Label both alike, add the class to --train, or remove "
-            "its images from --data."
+            f"{_and_more(len(lacking))}. Label both alike, add the class to --train, or leave "
+            "its images out of --data."
         )
     return np.array(used, dtype=np.int64)
 
@@ -136,7 +136,7 @@ def _objection_to_indices(data: Classes, model: Classes, model_name: str) -> str
         lacking = sorted(set(data.wordnet_ids) - set(model.wordnet_ids)) or data.wordnet_ids
         return (
             f"{model_name} has no class with the data's WordNet id {lacking[0]}"
-            f"{_and_more(len(lacking))}. Remove those images, {or_train}"
+            f"{_and_more(len(lacking))}. Leave those images out, {or_train}"
         )
     if data.wordnet_ids and data.count != model.count:
         return (

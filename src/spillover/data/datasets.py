@@ -10,6 +10,7 @@ from PIL import Image
 
 from spillover.data.columns import IMAGE_ARRAY, LABEL_ARRAY, find_column
 from spillover.data.decoding import as_rgb
+from spillover.data.depth import UnclearRange
 from spillover.data.imageset import ImageSet, row_ids
 from spillover.data.stores import ArrayStore, Decoded, as_array
 from spillover.errors import InputError, describe
@@ -78,7 +79,10 @@ def _item(dataset: Any, row: int) -> tuple[Any, Any]:
 def _pixels(dataset: Any, row: int) -> NDArray[np.uint8]:
     image, _ = _item(dataset, row)
     if isinstance(image, Image.Image):
-        return as_rgb(image)
+        try:
+            return as_rgb(image)
+        except UnclearRange as error:
+            raise error.about(f"Item {row} of the {type(dataset).__name__}") from None
     store = ArrayStore.of(as_array(image)[None], f"item {row} of the {type(dataset).__name__}")
     return next(store.decoded())[1]
 

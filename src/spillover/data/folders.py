@@ -16,7 +16,7 @@ def read_unlabelled_folder(root: Path) -> ImageSet:
     """Every image under `root`, at any depth."""
     paths = list(images_under(root))
     ids = ids_of([path.relative_to(root).as_posix() for path in paths])
-    return ImageSet.unlabelled(str(root), ids, FileStore([str(path) for path in paths]))
+    return ImageSet.unlabelled(str(root), ids, FileStore.of(paths))
 
 
 def read_class_folders(root: Path, label_base: int | None) -> ImageSet:
@@ -44,4 +44,4 @@ def read_class_folders(root: Path, label_base: int | None) -> ImageSet:
     paths = [path for folder in folders for path in images[folder]]
     labels = np.array([index_of[folder] for folder in folders for _ in images[folder]], np.int64)
     ids = ids_of([path.relative_to(root).as_posix() for path in paths])
-    return ImageSet(str(root), ids, labels, None, classes, FileStore([str(p) for p in paths]))
+    return ImageSet(str(root), ids, labels, None, classes, FileStore.of(paths))

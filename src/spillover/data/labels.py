@@ -49,7 +49,7 @@ def read_labels(
             places[text] = f"The {kind} {text!r} in {where(position % count)}"
     for text, place in places.items():
         if text.lower() in _MISSING and text not in (names or ()):
-            raise InputError(f"{place} is no class. Fill it in, or remove that image.")
+            raise InputError(f"{place} is no class. Fill it in, or leave that image out.")
 
     # A few words among numbers are slips, and a few numbers among words are names.
     numbers = {text for text in places if _NUMBER.fullmatch(text)}

@@ -1,13 +1,14 @@
 """Where the pixels of an image set stay until they are read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spillover.data.decoding import decode_all
+from spillover.data.decoding import decode_all, white_of
 from spillover.errors import InputError
 
 Decoded = Iterator[tuple[int, NDArray[np.uint8]]]
@@ -24,12 +25,20 @@ class Store(Protocol):
 @dataclass(frozen=True)
 class FileStore:
     paths: list[str]
+    white: int | None = None
+    """What stands for white in most of the files that have more than 8 bits."""
+
+    @classmethod
+    def of(cls, files: Iterable[Path]) -> "FileStore":
+        # Absolute, since they are read later, perhaps by a worker in another folder.
+        paths = [str(file.absolute()) for file in files]
+        return cls(paths, white_of(paths))
 
     def take(self, indices: NDArray[np.int64]) -> "FileStore":
-        return FileStore([self.paths[index] for index in indices])
+        return FileStore([self.paths[index] for index in indices], self.white)
 
     def decoded(self) -> Decoded:
-        return enumerate(decode_all((path, path) for path in self.paths))
+        return enumerate(decode_all(((path, path) for path in self.paths), self.white))
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +114,7 @@ def _check_range(array: NDArray[Any], source: str) -> None:
     if array.dtype.kind != "f":
         if 0 <= low <= high <= 255:
             return
+        fix += " With more than 8 bits, divide by the value of white, such as 4095 for 12 bits."
     # Resampling leaves floats a hair outside [0, 1]; they still round to a valid level.
     elif -0.5 < 255 * low <= 255 * high < 255.5:
         return

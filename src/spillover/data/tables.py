@@ -43,7 +43,7 @@ def read_table(table: Path, label_base: int | None) -> ImageSet:
         base=1 if is_nips and label_base is None else label_base,
     )
     ids = ids_of([Path(os.path.relpath(path, finder.root)).as_posix() for path in lines])
-    return ImageSet(str(table), ids, *labelling, FileStore([str(path) for path in lines]))
+    return ImageSet(str(table), ids, *labelling, FileStore.of(lines))
 
 
 def refuse_unread_labels(files: Iterable[Path]) -> None:
