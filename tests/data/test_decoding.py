@@ -57,12 +57,14 @@ def exif_of(*entries):
 TURNED = (0x112, 3, 1, b"\6")
 
 
-@pytest.mark.filterwarnings("ignore:Corrupt EXIF", "ignore:Truncated File", "ignore:Metadata")
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
 @pytest.mark.parametrize(
     ("exif", "turns"),
     [
         pytest.param(exif_of(TURNED, (0x11A, 2, 3, b"72")), -1, id="resolution as text"),
+        pytest.param(exif_of(TURNED, (0x11A, 5, 0, b"")), -1, id="empty resolution"),
+        pytest.param(exif_of(TURNED, (0x11A, 5, 1, b"\xff\xff")), -1, id="lost resolution"),
         pytest.param(exif_of(TURNED, (0x128, 4, 1, b"\xff" * 4)), -1, id="number too large"),
         pytest.param(exif_of(TURNED, (0x8769, 4, 1, b"\xff\xff")), -1, id="pointer to nowhere"),
         pytest.param(exif_of(TURNED, (0x8825, 2, 3, b"no")), -1, id="pointer as text"),

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, UnidentifiedImageError
 
 from spillover.data.depth import DeepImage, UnclearRange, is_deep, usual_white
-from spillover.data.orientation import upright
+from spillover.data.exif import open_past_exif, upright
 from spillover.errors import InputError, describe
 from spillover.threads import stream_in_threads
 
@@ -23,6 +23,7 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVI
 _TOO_LARGE = Image.DecompressionBombError, Image.DecompressionBombWarning
 # Below this many values, handing an image to a thread costs more than decoding it.
 WORTH_A_THREAD = 3 * 128 * 128
+_JPEG_START = b"\xff\xd8\xff"
 _FILES_TRIED = 16
 # An image that would cover this many times the size is so thin that only its middle is enlarged.
 _MOST_ENLARGED = 32
@@ -115,7 +116,13 @@ def _shown(start: int, length: int, scale: float, total: int) -> tuple[slice, fl
 
 def _open(file: File) -> Image.Image:
     """Read only the header, which is enough to refuse an image that is too large."""
-    image = Image.open(BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
+    try:
+        image = Image.open(BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
+    except UnidentifiedImageError:
+        with BytesIO(file) if isinstance(file, bytes) else Path(file).open("rb") as content:
+            if content.read(len(_JPEG_START)) != _JPEG_START:
+                raise
+            image = open_past_exif(_JPEG_START + content.read())
     if image.width * image.height > MOST_PIXELS:
         image.close()
         raise Image.DecompressionBombError
