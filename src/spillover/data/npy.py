@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from spillover.data.arrays import class_names_in, reading_arrays
 from spillover.data.columns import (
     CLASS_NAMES,
     IMAGE_ARRAY,
@@ -18,7 +19,7 @@ from spillover.data.columns import (
 )
 from spillover.data.files import entries
 from spillover.data.imageset import ImageSet
-from spillover.errors import InputError, describe
+from spillover.errors import InputError
 
 _IMAGE_WORD = re.compile("|".join(sorted(IMAGE_ARRAY, key=len, reverse=True)))
 
@@ -39,7 +40,7 @@ def read_npy(path: Path, label_base: int | None, *, labels: bool = True) -> Imag
     images = ImageSet.from_arrays(
         _mapped(path),
         found.get("labels"),
-        class_names=found["names"].ravel().astype(str) if "names" in found else None,
+        class_names=class_names_in(found.get("names"), path),
         target_labels=found.get("targets"),
         source=str(path),
         label_base=label_base,
@@ -61,10 +62,5 @@ def _companions(stem: str, words: Sequence[str]) -> list[str]:
 
 
 def _mapped(path: Path) -> NDArray[Any]:
-    try:
+    with reading_arrays(path, "numpy.save"):
         return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-    except (ValueError, EOFError) as error:
-        raise InputError(
-            f"{path} cannot be read ({describe(error)}). Save it again with numpy.save, as an "
-            "array of numbers or strings: Python objects are never unpickled."
-        ) from error

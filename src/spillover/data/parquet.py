@@ -27,6 +27,7 @@ from spillover.errors import InputError, describe
 
 # A row group can only be read from its start. To skip more rows than this, it is unpacked instead.
 _MOST_ROWS_SKIPPED = 1000
+_MOST_ROWS = 10_000_000
 
 
 class RowGroup(NamedTuple):
@@ -78,14 +79,13 @@ def read_parquet(paths: Sequence[Path], label_base: int | None) -> ImageSet:
         with _opened(path) as shard:
             image, label, target = _columns(shard.schema_arrow, path)
             class_names.add(_features(shard.schema_arrow).get(label))
-            table = shard.read([label, target] if target else [label], use_threads=False)
+            table, sizes = _read_whole(shard, [label, target] if target else [label])
             labels += table[label].to_pylist()
             targets += table[target].to_pylist() if target else [None] * len(table)
             ids += (f"{stem}-{row:06d}" for row in range(len(table)))
             first_row = 0
-            for number in range(shard.num_row_groups):
-                count = shard.metadata.row_group(number).num_rows
-                groups += [RowGroup(path, image, number, first_row)] * count
+            for number, count in enumerate(sizes):
+                groups += [RowGroup(path.absolute(), image, number, first_row)] * count
                 rows += range(count)
                 first_row += count
 
@@ -106,13 +106,26 @@ def read_parquet(paths: Sequence[Path], label_base: int | None) -> ImageSet:
     return ImageSet(source, ids, *labelling, ParquetStore(groups, np.array(rows, np.int64)))
 
 
+def _read_whole(shard: Any, columns: list[str]) -> tuple[Any, list[int]]:
+    """Some columns, and the number of rows in each group."""
+    sizes = [shard.metadata.row_group(number).num_rows for number in range(shard.num_row_groups)]
+    if not all(0 <= size <= _MOST_ROWS for size in (*sizes, sum(sizes))):
+        raise ValueError(f"it claims {sum(sizes):,} rows, and the limit is {_MOST_ROWS:,}")
+    table = shard.read(columns, use_threads=False)
+    if sum(sizes) != len(table):
+        raise ValueError(f"it claims {sum(sizes):,} rows, but has {len(table):,} labels")
+    return table, sizes
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
         # With these settings, a column is read a page at a time and not a row group at a time.
         with pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20) as shard:
             yield shard
-    except (pa.ArrowException, OSError, json.JSONDecodeError) as error:
+    except InputError:
+        raise
+    except Exception as error:  # Damaged pages and metadata raise many types.
         raise InputError(
             f"{path} cannot be read as parquet ({describe(error)}). Copy or download it again."
         ) from error
@@ -124,7 +137,7 @@ def _features(schema: Any) -> dict[str, tuple[str, ...]]:
     return {
         column: tuple(map(str, feature["names"]))
         for column, feature in (metadata.get("info", {}).get("features") or {}).items()
-        if isinstance(feature, dict) and feature.get("names")
+        if column in schema.names and isinstance(feature, dict) and feature.get("names")
     }
 
 
@@ -157,7 +170,8 @@ def _files(shard: Any, group: RowGroup, rows: Sequence[int]) -> Iterator[bytes]:
     files, at, file = enumerate(_all_files(shard, group)), -1, b""
     for row in rows:
         while at < row:
-            at, file = next(files)
+            # A shard that has fewer rows than it claims gives empty images, which are refused.
+            at, file = next(files, (row, b""))
         yield file
 
 

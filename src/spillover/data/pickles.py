@@ -1,7 +1,9 @@
 """Pickles of plain values and arrays of numbers, read without running anything that they name."""
 
 import pickle
+import pickletools
 import re
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,33 @@ from numpy.typing import NDArray
 
 from spillover.errors import InputError, describe
 
+# Each label that is saved as a NumPy number takes one, and CIFAR-100 has two for each image.
+_MOST_TUPLES = 101_000
+
 
 def read_plain_pickle(path: Path) -> dict[str, Any]:
     """The dictionary in a pickle from Python 2 or 3, with its arrays rebuilt from their bytes."""
-    with path.open("rb") as file:
-        try:
-            content = _Unpickler(file, encoding="latin1").load()
-            return {_text(key): _plain(value) for key, value in content.items()}
-        except Exception as error:  # A damaged pickle raises many types.
-            raise InputError(
-                f"{path} cannot be read as a dictionary of numbers and text ({describe(error)}). "
-                "Nothing in it was run. Download it again, or use CIFAR's binary version."
-            ) from error
+    # From memory, a length that lies reads no more than there is.
+    file = BytesIO(path.read_bytes())
+    try:
+        _check_sizes(file)
+        file.seek(0)
+        content = _Unpickler(file, encoding="latin1").load()
+        return {_text(key): _plain(value) for key, value in content.items()}
+    except Exception as error:  # A damaged pickle raises many types.
+        raise InputError(
+            f"{path} cannot be read as a dictionary of numbers and text ({describe(error)}). "
+            "Nothing in it was run. Download it again, or use CIFAR's binary version."
+        ) from error
+
+
+def _check_sizes(file: BytesIO) -> None:
+    """Python sets aside memory up to any index that a pickle names, and crashes on deep tuples."""
+    tuples = 0
+    for count, (code, argument, _) in enumerate(pickletools.genops(file), 1):
+        tuples += "TUPLE" in code.name
+        if tuples > _MOST_TUPLES or (code.name.endswith("PUT") and (argument or 0) > count):
+            raise InputError("it claims more objects than a batch of images has")
 
 
 class _Type:

@@ -14,6 +14,8 @@ from spillover.study.presets import PRESETS, preset_summaries
 from spillover.study.settings import Study
 
 _MODEL_FIELDS = ("surrogates", "targets")
+_MOST_BYTES = 200_000
+_DEEPEST, _MOST_DOTS = 10, 500
 
 
 def parse_swaps(pairs: Sequence[str]) -> dict[str, str]:
@@ -87,13 +89,7 @@ def _read(source: str) -> dict[str, Any]:
     file = PRESETS / f"{source.lower()}.toml" if source.lower() in presets else Path(source)
     if not file.is_file():
         raise unknown("study file or preset", source, presets)
-    try:
-        fields = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(
-            f'{file} is not UTF-8 TOML: {error}. Write lines such as eps = ["16/255"], with '
-            "straight quotes around text, and / in paths."
-        ) from error
+    fields = _parsed(file)
     spelled = {key.lower().replace("-", "_"): value for key, value in fields.items()}
     if len(spelled) < len(fields):
         raise InputError(f"{file} gives one setting twice, in two spellings. Keep one.")
@@ -104,13 +100,54 @@ def _read(source: str) -> dict[str, Any]:
     return spelled if file.parent == PRESETS else _anchored(spelled, file.parent)
 
 
+def _parsed(file: Path) -> dict[str, Any]:
+    try:
+        if file.stat().st_size > _MOST_BYTES:
+            raise InputError(
+                f"{file} is above a study file's limit of {_MOST_BYTES:,} bytes. If it holds "
+                "images or labels, give it to --data."
+            )
+        text = file.read_text(encoding="utf-8-sig")
+        # Parsing a key such as a.b.c takes time by the square of its length.
+        if any(line.count(".") > _MOST_DOTS for line in text.split("\n")):
+            raise RecursionError
+        fields = tomllib.loads(text)
+        _check_depth(fields)
+    except RecursionError:
+        raise InputError(
+            f"{file} has lists or tables more than {_DEEPEST} deep. Write flat ones, such as "
+            'eps = ["8/255", "16/255"].'
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"{file} cannot be read ({error.strerror}). Check its permissions."
+        ) from error
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(
+            f'{file} is not UTF-8 TOML: {error}. Write lines such as eps = ["16/255"], with '
+            "straight quotes around text, and / in paths."
+        ) from error
+    return fields
+
+
+def _check_depth(value: Any, depth: int = 0) -> None:
+    if depth > _DEEPEST:
+        raise RecursionError
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_depth(item, depth + 1)
+
+
 def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Paths in a study file are relative to that file."""
     # The readers are slow to import, and a mistyped option should not wait for them.
     from spillover.data.loading import is_data_name
 
     def locate(path: str) -> str:
-        return os.path.normpath(folder / Path(path).expanduser())
+        # A home folder stays `~`, since the path is stored and reports are sent out.
+        return path if path.startswith("~") else os.path.normpath(folder / path)
 
     def locate_data(path: str) -> str:
         return path if is_data_name(path) and not (folder / path).exists() else locate(path)
