@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from spillover.data.imageset import ImageSet
-from spillover.study.images import Images
+from spillover.errors import InputError
+from spillover.study.images import Images, choose_size
 
 
 @pytest.mark.parametrize("channel", range(3))
@@ -13,3 +14,11 @@ def test_images_are_grey_only_if_every_pixel_of_every_image_is(channel):
     images = ImageSet.from_arrays(pixels)
     assert [scan.grey for scan in images.scan()] == [True, True, False]
     assert not Images.of(images).resized((2, 2)).take([1]).grey
+
+
+def test_the_images_own_size_has_the_limit_of_an_asked_one():
+    with pytest.raises(InputError, match=r"8,900×8,900, above the limit of 16,777,216 .* --size"):
+        choose_size(None, {(8900, 8900)}, None)
+    assert choose_size(None, {(8900, 8900)}, (224, 224)) == (224, 224)
+    assert choose_size(64, {(8900, 8900)}, None) == (64, 64)
+    assert choose_size(None, {(4096, 4096)}, None) == (4096, 4096)

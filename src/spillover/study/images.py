@@ -1,5 +1,6 @@
 """Which images a study uses, and at what size."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,6 +18,7 @@ from spillover.storage import key_of
 from spillover.study.manifest import DataRecord
 
 _LARGEST_OWN_SIZE = 1.5
+_MOST_PIXELS = 4096 * 4096
 _SCANNED_AT_ONCE = 256
 
 
@@ -88,6 +90,12 @@ def choose_size(
         return (asked, asked) if isinstance(asked, int) else asked
     if len(own_sizes) == 1:
         (own,) = own_sizes
+        if model_size is None and math.prod(own) > _MOST_PIXELS:
+            raise InputError(
+                f"The images are {own[0]:,}×{own[1]:,}, above the limit of {_MOST_PIXELS:,} pixels "
+                "for an attack, and the first model has no input size of its own. Give the size "
+                "that it takes with --size."
+            )
         if model_size is None or max(own) <= _LARGEST_OWN_SIZE * max(model_size):
             return own
     if model_size is None:
