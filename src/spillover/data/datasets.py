@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from spillover.data.columns import IMAGE_ARRAY, LABEL_ARRAY, find_column
+from spillover.data import huggingface
+from spillover.data.columns import IMAGE_ARRAY, find_column
 from spillover.data.decoding import as_rgb
 from spillover.data.depth import UnclearRange
 from spillover.data.imageset import ImageSet, row_ids
@@ -17,6 +18,7 @@ from spillover.errors import InputError, describe
 
 # A random flip gets past this many second readings once in a million times.
 _SECOND_READINGS = 20
+_TORCH = "torch.utils.data.dataset"
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +67,11 @@ def _item(dataset: Any, row: int) -> tuple[Any, Any]:
             "a dataset whose numbered items are (image, label)."
         ) from error
     if isinstance(item, Mapping):
-        keys = [find_column(list(item), words) for words in (IMAGE_ARRAY, (*LABEL_ARRAY, "target"))]
+        pictures = [key for key, value in item.items() if isinstance(value, Image.Image)]
+        keys = [
+            find_column(list(item), IMAGE_ARRAY) or (pictures[0] if len(pictures) == 1 else None),
+            huggingface.label_column(dataset, list(item)),
+        ]
         if len(item) > 1 and None in keys:
             raise InputError(
                 f"The items of the {type(dataset).__name__} have the keys {', '.join(item)}. Call "
@@ -88,7 +94,7 @@ def _pixels(dataset: Any, row: int) -> NDArray[np.uint8]:
 
 
 def _is_subset(dataset: Any) -> bool:
-    return _reader_of(dataset) == "torch.utils.data.dataset" and hasattr(dataset, "indices")
+    return _reader_of(dataset) == _TORCH and hasattr(dataset, "indices")
 
 
 def _reader_of(dataset: Any) -> str:
@@ -97,10 +103,12 @@ def _reader_of(dataset: Any) -> str:
 
 
 def _listed_labels(dataset: Any) -> Sequence[Any] | None:
-    """The labels without reading an image, where torchvision's own code is known to return them."""
+    """The labels without reading an image, where a library's own code is known to return them."""
     if _is_subset(dataset):
         listed = _listed_labels(dataset.dataset)
         return listed and [listed[row] for row in dataset.indices]
+    if _reader_of(dataset) == "datasets.arrow_dataset":
+        return huggingface.stored_labels(dataset)
     if getattr(dataset, "target_transform", None) is None:
         if _reader_of(dataset) == "torchvision.datasets.folder":
             return [label for _, label in dataset.samples]
@@ -112,6 +120,11 @@ def _listed_labels(dataset: Any) -> Sequence[Any] | None:
 def _class_names(dataset: Any) -> Sequence[str] | None:
     if _is_subset(dataset):
         return _class_names(dataset.dataset)
+    if _reader_of(dataset) == _TORCH and hasattr(dataset, "cumulative_sizes"):
+        first, *others = map(_class_names, dataset.datasets)
+        return first if all(other == first for other in others) else None
+    if huggingface.class_columns(dataset) and isinstance(dataset[0], Mapping):
+        return huggingface.class_names(dataset, lambda row: _item(dataset, row)[1])
     names = getattr(dataset, "wnids", None) or getattr(dataset, "classes", None)
     if getattr(dataset, "target_transform", None) or not isinstance(names, list | tuple):
         return None

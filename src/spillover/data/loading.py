@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -41,6 +42,8 @@ def open_images(given: Any, *, split: Split = "test", label_base: int | None = N
         images = ImageSet.from_arrays(given[0], given[1], label_base=label_base)
     elif hasattr(given, "__array__"):
         images = ImageSet.from_arrays(given)
+    elif isinstance(given, Mapping) and given and all(map(_is_dataset, given.values())):
+        images = open_images(_of_split(given, split), split=split, label_base=label_base)
     elif _is_dataset(given):
         images = read_dataset(given, label_base)
     else:
@@ -63,16 +66,15 @@ def load_images(
     """
     if label_base not in (None, 0, 1):
         raise InputError(f"--label-base is the first class's number, 0 or 1, not {label_base}.")
-    with located(cifar10_folder() if is_data_name(path) else path) as location:
+    is_name = is_data_name(path)
+    with located(cifar10_folder() if is_name else path) as location:
         if location.is_dir():
-            return _read_folder(location, split, label_base)
-        images = _read_files([location], split, label_base)
-        if not images.labelled:
-            near = [file for file in entries(location.parent) if file != location]
-            refuse_unread_labels(
-                file for file in near if file.stem.lower() in ("labels", location.stem.lower())
-            )
-        return images
+            images = _read_folder(location, split, label_base)
+        else:
+            images = _read_file(location, split, label_base)
+    # Reports give the source, so it shows no more of the disk than `path` does.
+    inside = Path() if is_name else Path(images.source).relative_to(location)
+    return replace(images, source=str(path / inside))
 
 
 def is_data_name(path: str | Path) -> bool:
@@ -82,8 +84,8 @@ def is_data_name(path: str | Path) -> bool:
 
 @contextmanager
 def located(path: str | Path) -> Iterator[Path]:
-    """The absolute form of a path that exists. A file that the block cannot read is named."""
-    location = Path(os.path.normpath(Path(path).expanduser().absolute()))
+    """A path that exists. A file that the block cannot read is named."""
+    location = Path(os.path.normpath(os.path.expanduser(path)))  # noqa: PTH111 (it never raises)
     try:
         if not location.exists():
             raise InputError(f"{location} does not exist. Check the path of the data.")
@@ -98,6 +100,28 @@ def located(path: str | Path) -> Iterator[Path]:
 def _is_dataset(given: Any) -> bool:
     has_items = hasattr(given, "__len__") and hasattr(given, "__getitem__")
     return has_items and not isinstance(given, Mapping | tuple | list | bytes)
+
+
+def _of_split(splits: Mapping[Any, Any], split: Split) -> Any:
+    """One dataset of several, such as a `datasets.DatasetDict` holds."""
+    by_name = {str(name).lower(): dataset for name, dataset in splits.items()}
+    for word in _PREFERENCE[split]:
+        if word in by_name:
+            return by_name[word]
+    raise InputError(
+        f"The {type(splits).__name__} holds {', '.join(map(str, splits))}, and no split called "
+        f"{split}. Give one dataset, or (images, labels)."
+    )
+
+
+def _read_file(file: Path, split: Split, label_base: int | None) -> ImageSet:
+    images = _read_files([file], split, label_base)
+    if not images.labelled:
+        near = [other for other in entries(file.parent) if other != file]
+        refuse_unread_labels(
+            other for other in near if other.stem.lower() in ("labels", file.stem.lower())
+        )
+    return images
 
 
 def _read_files(files: list[Path], split: Split, label_base: int | None) -> ImageSet:

@@ -42,8 +42,17 @@ def read_table(table: Path, label_base: int | None) -> ImageSet:
         where=lambda index: f"line {rows[index].line} of {table}",
         base=1 if is_nips and label_base is None else label_base,
     )
-    ids = ids_of([Path(os.path.relpath(path, finder.root)).as_posix() for path in lines])
+    root = _root_of_ids(rows, list(lines), finder.root)
+    ids = ids_of([Path(os.path.relpath(path, root)).as_posix() for path in lines])
     return ImageSet(str(table), ids, *labelling, FileStore.of(lines))
+
+
+def _root_of_ids(rows: list[Row], paths: list[Path], root: Path) -> Path:
+    """Ids are sent out, so files that are listed by absolute paths must not show those paths."""
+    names = (os.path.relpath(path, root) for path in paths)
+    if any(Path(row.file).is_absolute() for row in rows) and any(n[:2] == ".." for n in names):
+        return Path(os.path.commonpath([path.parent for path in paths]))
+    return root
 
 
 def refuse_unread_labels(files: Iterable[Path]) -> None:
@@ -93,7 +102,7 @@ class _Finder:
         return matches[0]
 
     def _matches(self, root: Path, row: Row) -> list[Path]:
-        path = Path(os.path.normpath(root / row.file.replace("\\", "/")))
+        path = Path(os.path.normpath(root.absolute() / row.file.replace("\\", "/")))
         if path.is_file():
             return [path]
         near = self._listing(path.parent).get(caseless(path.name), [])
