@@ -122,7 +122,7 @@ def test_bpa(library, bottleneck):
     assert_same(found, resnet_gradient(model, run_block, pool))
 
 
-def vit_logits(model, x, attention, qkv=torch.clone, mlp=torch.clone):
+def vit_logits(model, x, attention=torch.clone, qkv=torch.clone, mlp=torch.clone):
     """Either library's ViT, with functions on the probabilities and on the two inputs."""
     if hasattr(model, "blocks"):
         x, norm, head = model._pos_embed(model.patch_embed(x)), model.norm, model.head
@@ -172,26 +172,79 @@ def test_pna(build):
     assert_same(seen.views[1], SMALL + change * shown)
 
 
+def in_attention(g):
+    kept, width = g / 4, g.shape[3]
+    for image, head in torch.ones(g.shape[:2]).nonzero():
+        for place in (g[image, head].argmax(), g[image, head].argmin()):
+            kept[image, head, place // width] = kept[image, head, :, place % width] = 0
+    return kept
+
+
+def in_tokens(scale, g):
+    kept = scale * g
+    for image, channel in torch.ones_like(g[:, 0]).nonzero():
+        column = g[image, :, channel]
+        kept[image, column.argmax(), channel] = kept[image, column.argmin(), channel] = 0
+    return kept
+
+
+def edit_output_gradients(model, rules):
+    """`rules` goes by the end of a module's path."""
+    for path, module in model.named_modules():
+        for rule in (rule for end, rule in rules.items() if path.endswith(end)):
+            module.register_forward_hook(lambda _, x, new, rule=rule: on_gradient(new, rule))
+
+
 @VITS
-def test_tgr(build):
-    def in_attention(g):
-        kept = g / 4
-        for image, head in torch.ones(g.shape[:2]).nonzero():
-            for place in (g[image, head].argmax(), g[image, head].argmin()):
-                kept[image, head, place // 10] = kept[image, head, :, place % 10] = 0
-        return kept
+def test_tgr(build, monkeypatch):
+    model, softmax = build(), torch.Tensor.softmax
+    found = first_gradient(model, SMALL, LABELS, "fgsm+tgr")
+    rules = dict.fromkeys(["qkv", "q_proj", "k_proj", "v_proj"], partial(in_tokens, 0.75))
+    edit_output_gradients(model, rules | {"mlp": partial(in_tokens, 0.5)})
+    monkeypatch.setattr(
+        torch.Tensor, "softmax", lambda scores, dim: softmax(on_gradient(scores, in_attention), dim)
+    )
+    assert_same(found, gradient(partial(vit_logits, model), SMALL, LABELS), 1e-5)
 
-    def in_tokens(scale, g):
-        kept = scale * g
-        for image, channel in torch.ones_like(g[:, 0]).nonzero():
-            column = g[image, :, channel]
-            kept[image, column.argmax(), channel] = kept[image, column.argmin(), channel] = 0
-        return kept
 
+@pytest.mark.filterwarnings("ignore:Using a non-full backward hook")
+def test_tgr_edits_what_torchs_old_backward_hooks_are_given():
+    """Its authors put such hooks on these three modules, and each sees the last operation only."""
+
+    def tokens(scale, _module, given, _):
+        return (in_tokens(scale, given[0].view(2, 10, -1)).view(given[0].shape), *given[1:])
+
+    model = unfused_timm()
+    found = first_gradient(model, SMALL, LABELS, "fgsm+tgr")
+    for block in model.blocks:
+        block.attn.attn_drop.register_backward_hook(lambda _, given, __: (in_attention(given[0]),))
+        block.attn.qkv.register_backward_hook(partial(tokens, 0.75))
+        block.mlp.register_backward_hook(partial(tokens, 0.5))
+    assert_same(found, gradient(model, SMALL, LABELS), 1e-5)
+
+
+@VITS
+def test_tgr_at_the_inputs(build):
     model, rules = build(), [in_attention, partial(in_tokens, 0.75), partial(in_tokens, 0.5)]
     taps = [partial(on_gradient, rule=rule) for rule in rules]
     expected = gradient(lambda x: vit_logits(model, x, *taps), SMALL, LABELS)
-    assert_same(first_gradient(model, SMALL, LABELS, "fgsm+tgr"), expected, 1e-5)
+    assert_same(first_gradient(model, SMALL, LABELS, "fgsm+tgr:at=input"), expected, 1e-5)
+
+
+def test_tgr_finds_the_channels_of_convolutional_blocks():
+    def in_maps(scale, g):
+        return in_tokens(scale, g.flatten(2).mT).mT.reshape(g.shape)
+
+    sizes = {"img_size": 32, "init_channels": 4, "embed_dim": 8, "depth": (1, 1, 1), "num_heads": 2}
+    build = partial(timm.models.Visformer, patch_size=8, num_classes=5, group=1, attn_stage="011")
+    model, images = seeded(partial(build, **sizes)), batch(2, (32, 32))[0]
+    found = first_gradient(model, images, LABELS, "fgsm+tgr:attention=0")
+    for module in model.modules():
+        if hasattr(module, "qkv"):
+            module.fused_attn = False
+            module.attn_drop.register_forward_hook(lambda _, x, new: new.detach())
+    edit_output_gradients(model, {"qkv": partial(in_maps, 0.75), "mlp": partial(in_maps, 0.5)})
+    assert_same(found, gradient(model, images, LABELS), 1e-5)
 
 
 @pytest.mark.parametrize("name", ["sgm", "linbp", "bpa", "pna", "tgr"])

@@ -63,9 +63,20 @@ def test_fia(targeted):
 
 @TARGETED
 def test_naa(targeted):
+    model, inputs = spied_cnn()
+    found = sp.craft(model, IMAGES, LABELS, "naa:site=2", targeted=targeted, device="cpu")
+    noises = torch.stack([point * 30 / i - IMAGES for i, point in enumerate(inputs[:30], 1)])
+    assert stats.kstest(noises.flatten(), "norm", (0, 0.1)).pvalue > 0.001
+    assert noises.flatten(1).corrcoef().triu(1).abs().max() < 0.2
+    estimate = suppressing(inputs[:30], targeted, lambda z: z.softmax(1))
+    assert_same(found, momentum_attack(estimate, IMAGES))
+
+
+@TARGETED
+def test_naa_without_noise(targeted):
     points = [IMAGES * i / 30 for i in range(1, 31)]
     expected = momentum_attack(suppressing(points, targeted, lambda z: z.softmax(1)), IMAGES)
-    assert_same(sp.craft(MODEL, IMAGES, LABELS, "naa:site=2", targeted=targeted), expected)
+    assert_same(sp.craft(MODEL, IMAGES, LABELS, "naa:site=2,sigma=0", targeted=targeted), expected)
 
 
 def test_bfa():

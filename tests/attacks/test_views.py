@@ -7,7 +7,9 @@ from itertools import pairwise, product
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from scipy import fft, ndimage, stats
+from torchvision.transforms.functional import rotate
 
 from attacks.tiny import EPS, assert_same, batch, cnn, gradient, rows_for, watch
 from spillover.attacks.views import operators
@@ -18,6 +20,17 @@ from spillover.attacks.views.resizing import DEM, DIM, Affine
 
 MODEL = cnn()
 IMAGES, LABELS = batch(size=(12, 10))
+
+
+def diversified(image, rate, draws):
+    """Bilinear DIM on black, by torch's own resizing."""
+    side = image.shape[2]
+    padded = round(side * rate)
+    enlarged = side + int(draws.uniform() * (padded - side))
+    top, left = (int(draws.integers(padded - enlarged + 1)) for _ in range(2))
+    margins = left, padded - enlarged - left, top, padded - enlarged - top
+    larger = F.pad(F.interpolate(image, enlarged, mode="bilinear"), margins)
+    return F.interpolate(larger, side, mode="bilinear")
 
 
 def rotated(image, degrees, fill=0.0):
@@ -32,7 +45,7 @@ def test_dem_averages_logits_before_the_loss(monkeypatch, chunk):
 
     monkeypatch.setattr(DEM, "__call__", fade)
     seen = watch(
-        MODEL, IMAGES, LABELS, "sim+dem:steps=1,scales=2,sim.background=black", chunk=chunk
+        MODEL, IMAGES, LABELS, "sim+dem:steps=1,kernel=1,scales=2,sim.background=black", chunk=chunk
     )
 
     def fused(scale):
@@ -128,14 +141,14 @@ def test_bsr_shuffles_rotated_strips():
 
 
 def test_the_operators_of_ops():
-    image, _ = batch(1, (11, 11))
+    image, _ = batch(1, (21, 21))
     draws = rows_for(image).draws
-    shift = int(draws[:].integers(11))
+    shift = int(draws[:].integers(21))
     expected = [
-        *(image.flip(2), image.flip(3), image.roll(shift, 2), image.roll(shift, 3)),
-        *(rotated(image, degrees) for degrees in (5, -5, 15, -15, 45, -45, 90, -90, 180)),
+        *(image, image.flip(2), image.flip(3), image.roll(shift, 2), image.roll(shift, 3)),
+        *(rotate(image, degrees) for degrees in (5, -5, 15, -15, 45, -45, 90, -90, 180)),
         *(image / divisor for divisor in range(2, 9)),
-        *(operators.diversify(image, tenths / 10, draws[:], 0) for tenths in range(11, 30, 2)),
+        *(diversified(image, tenths / 10, draws[:]) for tenths in range(11, 30, 2)),
     ]
     choices = torch.arange(-1, sum(map(len, OPERATORS.values())))
     found = operators.operate(image.expand(len(choices), -1, -1, -1), choices, draws[0 * choices])
@@ -154,6 +167,15 @@ def test_ops_is_the_image_and_noises_through_chains(monkeypatch):
     assert noises.std(1).max() < 1e-9
     radii = (noises.abs().amax((1, 2)) / EPS).round(decimals=1)
     assert set(radii.tolist()) == {0.5, 1, 1.5, 2, 2.5, 3}
+
+
+def test_ops_takes_each_steps_noises_from_one_bank(monkeypatch):
+    monkeypatch.setattr(operators, "OPERATORS", {lambda x, amounts, draws: x: (1,)})
+    seen = watch(MODEL, IMAGES[:1], LABELS[:1], "ops:samples=4,chains=2,steps=40", chunk=5)
+    noises = torch.stack([view[1::2] - view[0] for view in seen.views]).flatten(2).round(decimals=9)
+    assert (noises[:, 0] != noises[:, 1]).any(1).all()
+    radii = (noises.flatten(0, 1).unique(dim=0).abs().amax(1) / EPS).round(decimals=1)
+    assert sorted(radii.tolist()) == sorted([0.5, 1, 1.5, 2, 2.5, 3] * 2)
 
 
 def test_affine_equals_scipy():

@@ -7,7 +7,7 @@ from typing import Any
 from spillover.attacks.names import ATTACKS
 from spillover.attacks.parts import Part, Query
 from spillover.attacks.recipe import Recipe, Schedule
-from spillover.attacks.updates import Momentum
+from spillover.attacks.updates import TIM, Momentum
 from spillover.budgets import Norm
 from spillover.errors import InputError, describe, unknown
 from spillover.plugins import Plugin
@@ -78,8 +78,10 @@ def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = 
         )
     random_start = any(schedule.random_start for schedule in schedules)
     schedule = replace(next(iter(schedules), Schedule()), random_start=random_start)
-    # Joined recipes share one momentum: the one with settings of its own, if any has.
+    # Joined recipes share one blur and one momentum: the one with settings of its own, if any has.
     parts = [part for recipe in recipes for part in recipe.parts]
+    if TIM() in parts and sum(isinstance(part, TIM) for part in parts) > 1:
+        parts.remove(TIM())
     momenta = [*dict.fromkeys(part for part in parts if isinstance(part, Momentum))]
     shared = [momentum for momentum in momenta if momentum != Momentum()] or momenta
     return Recipe((*(part for part in parts if not isinstance(part, Momentum)), *shared), schedule)

@@ -20,7 +20,8 @@ from spillover.attacks.views.operators import OPS
 from spillover.attacks.views.resizing import DEM, DIM, Affine
 from spillover.attacks.views.scaling import SIM, Admix
 
-_LOGIT = DIM(p=0.7), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
+_LOGIT = DIM(p=0.7, background="black"), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
+_CFM = CFM(), DIM(p=1.0, rate=340 / 299, background="black"), TIM(kernel=5), LogitLoss(), Momentum()
 _LOGIT_STEPS = Schedule(steps=300, relative_step=1 / 8)
 
 
@@ -48,7 +49,7 @@ ATTACKS: dict[str, Recipe | Part] = {
     "pgn": PGN(),
     "mef": Recipe((MEF(), Momentum(mu=0.5)), Schedule(steps=20, relative_step=1 / 10)),
     "pi": Recipe((PI(),)),
-    "dem": Recipe((DEM(), Momentum()), Schedule(relative_step=1)),
+    "dem": Recipe((DEM(), TIM(), Momentum()), Schedule(relative_step=1)),
     "ssm": SSM(),
     "sia": SIA(),
     "bsr": BSR(),
@@ -69,7 +70,7 @@ ATTACKS: dict[str, Recipe | Part] = {
     "ce": CrossEntropy(),
     "logit-loss": LogitLoss(),
     "logit": Recipe(_LOGIT, _LOGIT_STEPS),
-    "cfm": Recipe((CFM(), *_LOGIT), _LOGIT_STEPS),
+    "cfm": Recipe(_CFM, _LOGIT_STEPS),
     "strong-10": _strong(steps=10),
     "strong-50": _strong(steps=50),
     "strong-200": _strong(steps=50, copies=4),

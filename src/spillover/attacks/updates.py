@@ -44,12 +44,14 @@ class TIM(Update):
     """g ← K ∗ g on each channel, with a Gaussian K that spans ±3σ and sums to 1.
 
     Dong et al., "Evading Defenses to Transferable Adversarial Examples by Translation-Invariant
-    Attacks". Example: `tim:kernel=7`.
+    Attacks". Example: `tim:kernel=7`. A kernel of 1 takes the blur out of a recipe that has one.
     """
 
-    kernel: Annotated[int, Field(ge=3, le=255), AfterValidator(_odd)] = 15
+    kernel: Annotated[int, Field(ge=1, le=255), AfterValidator(_odd)] = 15
 
     def __call__(self, direction: Tensor, state: State) -> Tensor:
+        if self.kernel == 1:
+            return direction
         rows, columns = (
             _blurring(self.kernel, side, direction.device, direction.dtype)
             for side in direction.shape[2:]

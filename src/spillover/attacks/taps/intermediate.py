@@ -13,7 +13,7 @@ from spillover.attacks.probe import Features
 from spillover.attacks.threats import L2
 from spillover.models.sites import MIDDLE, Site
 from spillover.models.surrogate import Surrogate
-from spillover.specs import Positive, Probability
+from spillover.specs import NonNegative, Positive, Probability
 
 _unit = L2(1).steepest
 
@@ -116,16 +116,20 @@ class FIA(Importance):
 
 @dataclass(frozen=True)
 class NAA(Importance):
-    """The probability's gradient, along the straight path from black to the image.
+    """The probability's gradient at each (i / `points`) · (x₀ + Gaussian(`sigma`)), unclipped.
 
     Zhang et al., "Improving Adversarial Transferability via Neuron Attribution-Based Attacks".
     """
+
+    sigma: NonNegative = 0.1
 
     def scores(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)
 
     def images(self, probe: Probe, state: State) -> Iterator[Tensor]:
-        return (state.clean * (i / self.points) for i in range(1, self.points + 1))
+        for i in range(1, self.points + 1):
+            noise = state.fresh_draws(self.name).normal(*state.clean.shape[1:])
+            yield state.clean.add(noise, alpha=self.sigma) * (i / self.points)
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from spillover.attacks.parts import Rows
 from spillover.attacks.taps.backward import BackwardTap, rewired
-from spillover.models.sites import Layout, Site
+from spillover.models.sites import Layout, Place, Site
 from spillover.specs import Probability
 
 _QUERIES = ("qkv", "q_proj", "query")
+_PROJECTIONS = (*_QUERIES, "k_proj", "key", "v_proj", "value")
 _MLPS = ("mlp", "intermediate")
 _NEEDS = "the attention layers of a vision transformer from timm or Hugging Face"
 
@@ -45,8 +47,10 @@ class PNA(BackwardTap):
 class TGR(BackwardTap):
     """Scales three gradients in each block, and zeroes their extreme tokens in each channel.
 
-    They are those of the attention probabilities, where a head is a channel and an extreme entry
-    loses its row and column, of the input of Q, K and V, and of the MLP's input.
+    They are the ones that its authors' hooks reach: at the attention scores before the softmax,
+    where a head is a channel and an extreme entry loses its row and column, and at the outputs of
+    Q, K and V and of the MLP. With `at=input`, they are at the attention probabilities and at the
+    inputs of those layers.
 
     Zhang et al., "Transferable Adversarial Attacks on Vision Transformers with Token Gradient
     Regularization".
@@ -55,24 +59,61 @@ class TGR(BackwardTap):
     attention: Probability = 0.25
     qkv: Probability = 0.75
     mlp: Probability = 0.5
+    at: Literal["output", "input"] = "output"
 
     needs = _NEEDS
 
     def sites_in(self, layout: Layout) -> Iterator[Site]:
+        called = {call.path for call in layout.calls}
         for path in (layers := _attention_layers(layout)):
-            yield from (layout.site(path, at="input"), layout.site(path, at="attention"))
-        if layers:
-            yield from (layout.site(path, at="input") for path in layout.modules if _is_mlp(path))
+            projections = [f"{path}.{name}" for name in _PROJECTIONS if f"{path}.{name}" in called]
+            # BEiT and others use the projection's weights without calling it.
+            if self.at == "output" and projections:
+                yield from (_token_site(layout, each, "output") for each in projections)
+            else:
+                yield _token_site(layout, path, "input")
+            yield layout.site(path, at="attention")
+        for path in layout.modules:
+            if layers and path in called and path.rpartition(".")[2] in _MLPS:
+                end = _end_of_mlp(layout, path) if self.at == "output" else path
+                yield _token_site(layout, end, self.at, in_mlp=True)
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
-        if rows.site.at == "attention":
-            return rewired(features, lambda g: self.attention * _without_extreme_pairs(g))
-        scale = self.mlp if _is_mlp(rows.site.path) else self.qkv
-        return rewired(features, lambda g: scale * _without_extreme_tokens(g))
+        site = rows.site
+        if isinstance(site, _TokenSite):
+            scale = self.mlp if site.in_mlp else self.qkv
+            # A copy, since the next layer may work in place.
+            return rewired(
+                features, lambda g: scale * _without_extreme_tokens(g, site.channels), torch.clone
+            )
+        if self.at == "input":
+            return rewired(features, self._attention_gradient)
+        # The softmax's own step backward gives the scores' gradient. PNA leaves no such step.
+        if softmax := features.grad_fn:
+            softmax.register_hook(lambda found, _: (self._attention_gradient(found[0]),))
+        return features
+
+    def _attention_gradient(self, gradient: Tensor) -> Tensor:
+        return self.attention * _without_extreme_pairs(gradient)
 
 
-def _is_mlp(path: str) -> bool:
-    return path.rpartition(".")[2] in _MLPS
+@dataclass(frozen=True)
+class _TokenSite(Site):
+    in_mlp: bool = False
+    channels: int = -1
+    """Their axis."""
+
+
+def _token_site(layout: Layout, path: str, at: Place, in_mlp: bool = False) -> Site:
+    layers = (m for m in layout.modules[path].modules() if isinstance(m, nn.Linear | nn.Conv2d))
+    channels = 1 if isinstance(next(layers, None), nn.Conv2d) else -1
+    return _TokenSite(layout.site(path).path, 0, at, in_mlp, channels)
+
+
+def _end_of_mlp(layout: Layout, path: str) -> str:
+    """Some Hugging Face blocks keep an MLP's second layer apart, with the residual sum."""
+    second = path.removesuffix("intermediate") + "output.dense"
+    return second if second in layout.modules else path
 
 
 def _extremes(values: Tensor, dim: int) -> Tensor:
@@ -89,9 +130,10 @@ def _extremes(values: Tensor, dim: int) -> Tensor:
     return torch.cat([values.argmax(dim, keepdim=True), values.argmin(dim, keepdim=True)], dim)
 
 
-def _without_extreme_tokens(gradient: Tensor) -> Tensor:
-    tokens = gradient.flatten(1, -2)
-    return tokens.scatter(1, _extremes(tokens, 1), 0).reshape(gradient.shape)
+def _without_extreme_tokens(gradient: Tensor, channels: int) -> Tensor:
+    moved = gradient.movedim(channels, -1)
+    tokens = moved.flatten(1, -2)
+    return tokens.scatter(1, _extremes(tokens, 1), 0).reshape(moved.shape).movedim(-1, channels)
 
 
 def _without_extreme_pairs(gradient: Tensor) -> Tensor:
