@@ -134,3 +134,10 @@ def test_real_nips_2017(real_data):
     assert (len(images), first.ids) == (250, ["0c7ac4a8c9dfa802", "f43fbfe8a9ea876c"])
     assert (first.labels.tolist(), first.target_labels.tolist()) == ([305, 883], [778, 377])
     assert first.read().shape == (2, 299, 299, 3)
+
+
+def test_a_stray_full_stop_makes_no_new_class(make):
+    root = make("a.png", "b.png")
+    (root / "labels.csv").write_text("a.png,cat\nb.png,cat.")
+    with pytest.raises(InputError, match=r"'cat\.' in line 2 .* the same class as 'cat'"):
+        load_images(root)

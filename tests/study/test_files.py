@@ -1,5 +1,6 @@
 import pytest
 
+from spillover.data.loading import open_images
 from spillover.errors import InputError
 from spillover.study.files import load_study
 
@@ -30,3 +31,9 @@ def test_a_file_past_the_limits_is_refused(tmp_path, kind):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(InputError, match=cause):
         load_study(tmp_path / "study.toml")
+
+
+def test_an_empty_path_is_not_taken_for_the_files_folder(tmp_path):
+    (tmp_path / "study.toml").write_text('data = ""\nsurrogates = "net"')
+    with pytest.raises(InputError, match="path of the data is empty"):
+        open_images(load_study(tmp_path / "study.toml").data)

@@ -109,8 +109,8 @@ def _text(value: object) -> str:
 def _sorted_names(places: dict[str, str]) -> list[str]:
     spellings: dict[str, str] = {}
     for text, place in places.items():
-        first = spellings.setdefault(fold(text), text)
-        # Single letters are exempt: "a" and "A" are two classes of handwriting.
+        first = spellings.setdefault(fold(text).rstrip(".,;:"), text)
+        # Single signs are exempt: "a" and "A" are two classes of handwriting.
         if first != text and len(text) > 1:
             raise InputError(
                 f"{place} may or may not be the same class as {first!r}. Spell each class one way."

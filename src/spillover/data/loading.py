@@ -66,6 +66,8 @@ def load_images(
     """
     if label_base not in (None, 0, 1):
         raise InputError(f"--label-base is the first class's number, 0 or 1, not {label_base}.")
+    if path == "":
+        raise InputError('The path of the data is empty. Give one, or "." for the current folder.')
     is_name = is_data_name(path)
     with located(cifar10_folder() if is_name else path) as location:
         if location.is_dir():

@@ -91,8 +91,8 @@ class _Finder:
         matches = self._matches(self.root, row)
         if not matches:
             raise InputError(
-                f"{place} names {row.file!r}, which is not in {self.root}. Add the image, or "
-                "correct or remove the line."
+                f"{place} names {row.file!r}, which is not in {self.root}{os.sep}. Add the image, "
+                "or correct or remove the line."
             )
         if len(matches) > 1:
             raise InputError(

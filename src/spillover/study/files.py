@@ -150,6 +150,8 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         return path if path.startswith("~") else os.path.normpath(folder / path)
 
     def locate_data(path: str) -> str:
+        if not path:
+            return path
         return path if is_data_name(path) and not (folder / path).exists() else locate(path)
 
     def locate_model(spec: str) -> str:
