@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import timm
 import torch
@@ -56,13 +58,39 @@ def test_a_hugging_face_model_loads_and_reopens_after_training(tmp_path):
         ("resnet18:sise=3", "Did you mean 'size'"),
         ("hog-knn", "has to be fitted"),
         ("small-cnn", "needs training"),
-        ("no/such/folder", "not a whole model folder"),
+        ("no/such/folder", "does not exist"),
+        ("resnet18:epochs=1e9", "epochs=1e9 is not valid"),
+        ("resnet18:batch=1000000000", "batch=1000000000 is not valid"),
+        ("hf:owner/name:crop=false", "only for timm and torchvision"),
         ("absent.py:model", "Check the path"),
     ],
 )
 def test_bad_names_say_what_to_do(spec, cause):
     with pytest.raises(sp.InputError, match=cause):
         sp.load_model(spec)
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("saved/config.json", "Name it as hf:saved"),
+        ("a.pt2", "torch.export"),
+        ("a.torchscript", "torch.jit.load"),
+        ("best.pth.tar", "is a checkpoint"),
+        ("a.tflite", "Export it to ONNX"),
+        ("a.xyz", "not a kind of file"),
+        ("photos/a.png", "is a folder without"),
+        ("damaged/model.json", "not a whole model folder"),
+    ],
+)
+def test_what_cannot_be_opened_is_named_and_kept(tmp_path, monkeypatch, name, advice):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("{}")
+    for start in ("", "./"):
+        with pytest.raises(sp.InputError, match=advice.replace("hf:", f"hf:{start}")) as refusal:
+            sp.load_model(start + name.partition("/")[0])
+        assert not re.search("delet|remov", str(refusal.value), re.IGNORECASE)
 
 
 def test_a_failed_download_names_the_model(monkeypatch):

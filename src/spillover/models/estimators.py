@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from spillover.data.classes import Classes
 from spillover.errors import InputError, describe, import_extra
 from spillover.models.black_box import BlackBox
+from spillover.models.outputs import multi_label
 from spillover.specs import Positive, Side
 
 # Fitted estimators hold these, and skops does not vouch for them. Making one touches only memory.
@@ -48,6 +49,8 @@ class Estimator:
 
     def black_box(self, data: Classes) -> BlackBox:
         """Outputs follow `classes_`. Numbers other than 0 to K − 1 keep their places if needed."""
+        if any(np.ndim(entry) for entry in self.model.classes_):
+            raise multi_label(type(self.model).__name__, "it has a list of classes for each output")
         own = np.asarray(self.model.classes_)
         numbered = own.dtype.kind in "iuf"
         if numbered and not data.names and len(own) != data.count and own.min() >= 0:
@@ -61,7 +64,10 @@ class Estimator:
         score = next((getattr(self.model, m) for m in methods if hasattr(self.model, m)), None)
 
         def predict(pixels: NDArray[np.uint8]) -> list[int]:
-            return [place_of[label] for label in self.model.predict(self._inputs(pixels)).tolist()]
+            labels = self.model.predict(self._inputs(pixels))
+            if np.shape(labels)[1:] not in ((), (1,)):
+                raise multi_label(type(self.model).__name__, "it predicts a row of labels")
+            return [place_of[label] for label in np.ravel(labels).tolist()]
 
         def scores(pixels: NDArray[np.uint8]) -> NDArray[Any]:
             assert score is not None

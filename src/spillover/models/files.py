@@ -10,19 +10,19 @@ import xxhash
 
 from spillover.errors import InputError, describe
 from spillover.models.estimators import Estimator, EstimatorSettings, read_skops
+from spillover.models.foreign import BUILD_IT, FOREIGN_FILES
 from spillover.models.onnx import OnnxSettings, external_files, read_onnx
 from spillover.specs import configure, split_settings
 
 _TORCH_PICKLES = (".pt", ".pth")
 _PICKLES = (*_TORCH_PICKLES, ".pkl", ".pickle", ".joblib")
-_WEIGHTS = (".ckpt", ".safetensors", ".bin", ".h5", ".keras")
-_BUILD_IT = "Build the model in a Python file of your own, and name it there as file.py:name."
 
 _Stamp = tuple[int, int, int] | None
 
 
 @dataclass(frozen=True)
 class ModelFile:
+    spec: str
     path: Path
     settings: OnnxSettings | EstimatorSettings
     trusted: bool
@@ -36,8 +36,8 @@ class ModelFile:
         name, settings = split_settings(spec)
         path = Path(name).expanduser().absolute()
         ending = path.suffix.lower()
-        if ending in _WEIGHTS:
-            raise InputError(f"{name} holds weights that Spillover cannot place. {_BUILD_IT}")
+        if ending in FOREIGN_FILES:
+            raise InputError(f"{name} {FOREIGN_FILES[ending]}")
         if ending not in (".onnx", ".skops", *_PICKLES):
             return None
         if ending in _PICKLES and not trust_pickle:
@@ -46,10 +46,12 @@ class ModelFile:
                 "add --trust-pickle; otherwise ask for an ONNX or a skops file."
             )
         defaults = OnnxSettings() if ending == ".onnx" else EstimatorSettings()
-        return cls._hashed(path, configure(defaults, settings, spec), trust_pickle)
+        return cls._hashed(spec, path, configure(defaults, settings, spec), trust_pickle)
 
     @classmethod
-    def _hashed(cls, path: Path, settings: OnnxSettings | EstimatorSettings, trusted: bool) -> Self:
+    def _hashed(
+        cls, spec: str, path: Path, settings: OnnxSettings | EstimatorSettings, trusted: bool
+    ) -> Self:
         try:
             stamps = [(path, _stamp(path))]
             content = path.read_bytes()
@@ -61,11 +63,12 @@ class ModelFile:
                     hasher.update(file.read_bytes())
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-        return cls(path, settings, trusted, hasher.hexdigest(), tuple(stamps))
+        return cls(spec, path, settings, trusted, hasher.hexdigest(), tuple(stamps))
 
     def load(self) -> Any:
         touched = any(_stamp(file) != stamp for file, stamp in self.stamps)
-        if touched and self._hashed(self.path, self.settings, self.trusted).digest != self.digest:
+        now = self._hashed(self.spec, self.path, self.settings, self.trusted) if touched else self
+        if now.digest != self.digest:
             raise InputError(f"{self.path} changed during the run. Run the same command again.")
         if isinstance(self.settings, OnnxSettings):
             return read_onnx(self.path, self.settings)
@@ -76,7 +79,7 @@ class ModelFile:
         if not callable(model) or self.settings != EstimatorSettings():
             raise InputError(
                 f"{self.path} holds a {type(model).__name__}, not a fitted scikit-learn classifier "
-                f"or a whole torch module without settings. {_BUILD_IT}"
+                f"or a whole torch module without settings. {BUILD_IT}"
             )
         return model
 
@@ -87,7 +90,7 @@ class ModelFile:
             return joblib.load(self.path)
         except Exception as error:
             cause = describe(error)[:200]
-            raise InputError(f"{self.path} cannot be opened ({cause}). {_BUILD_IT}") from error
+            raise InputError(f"{self.path} cannot be opened ({cause}). {BUILD_IT}") from error
 
 
 def _stamp(file: Path) -> _Stamp:

@@ -12,8 +12,12 @@ from timm.data import ImageNetInfo, infer_imagenet_subset
 from torch import nn
 
 from spillover.data.classes import Classes
-from spillover.errors import InputError, describe, import_extra, unknown
+from spillover.errors import InputError, describe, unknown
+from spillover.models import hugging_face
+from spillover.models.framing import colours_of, output_size
+from spillover.models.headless import Headless, timm_has_classifier
 from spillover.models.network import Network, Size
+from spillover.models.processors import Processor
 from spillover.models.small_cnn import SMALL_CNNS, small_cnn
 
 _IMAGENET_CLASSES = 1000
@@ -33,6 +37,8 @@ class Architecture:
     size: Size | None = None
     config: dict[str, Any] | None = None
     """A Hugging Face model's configuration, with which it is rebuilt offline."""
+    crop: bool = False
+    """Whether a timm or torchvision network resizes and crops as its library does."""
 
     def build(self) -> Network:
         family, _, name = self.name.partition(":")
@@ -58,6 +64,8 @@ class Architecture:
         except RuntimeError:
             tagged = timm.list_pretrained(self.name.partition(".")[0] + ".*")
             raise unknown("model", self.name, tagged) from None
+        if config and not self.classes and not timm_has_classifier(config):
+            return Headless(self.name, config.input_size[1:])
         options: dict[str, Any] = {"num_classes": self.classes}
         if self.size and config and config.fixed_input_size:
             options["img_size"] = self.size
@@ -71,6 +79,7 @@ class Architecture:
             mean=used["mean"],
             std=used["std"],
             classes=imagenet_classes(subset) if subset else Classes(backbone.num_classes),
+            processor=Processor.of_timm(self.name, used) if self.crop else None,
         )
 
     def _from_torchvision(self, name: str) -> Network:
@@ -97,40 +106,37 @@ class Architecture:
             mean=preparation.mean,
             std=preparation.std,
             classes=imagenet_classes(),
+            processor=Processor("torchvision", name) if self.crop else None,
         )
 
     def _from_hugging_face(self, name: str) -> Network:
-        transformers = import_extra("transformers", "hf")
-        models = transformers.AutoModelForImageClassification
         if self.config is not None:
-            config = transformers.AutoConfig.for_model(**self.config)
-            return Network(models.from_config(config, trust_remote_code=False))
-        safely = {"trust_remote_code": False}
+            return Network(hugging_face.rebuilt(self.config))
         with self._downloading():
-            processor = transformers.AutoImageProcessor.from_pretrained(name, **safely)
-            config = transformers.AutoConfig.from_pretrained(name, **safely)
-            config.num_labels = self.classes or config.num_labels
-            if self.pretrained:
-                backbone = models.from_pretrained(
-                    name, config=config, ignore_mismatched_sizes=bool(self.classes), **safely
-                )
+            checkpoint = hugging_face.Checkpoint(name)
+            if self.classes:
+                backbone = checkpoint.with_head(self.pretrained, self.classes)
             else:
-                backbone = models.from_config(config, **safely)
-        normalises = getattr(processor, "do_normalize", False)
+                backbone = checkpoint.as_published(self.pretrained)
+            processor = checkpoint.processor()
+        if backbone is None:
+            return Headless(self.name, output_size(processor))
+        colours, labels = colours_of(processor), backbone.config.id2label
         return Network(
-            backbone.float(),
-            input_size=_processed_size(processor),
-            mean=processor.image_mean if normalises else (0.0,),
-            std=processor.image_std if normalises else (1.0,),
-            classes=_labelled_classes([config.id2label[i] for i in range(config.num_labels)]),
+            backbone,
+            input_size=output_size(processor),
+            mean=colours.mean,
+            std=colours.std,
+            classes=_labelled_classes([labels[index] for index in range(len(labels))]),
+            processor=processor,
         )
 
     @contextmanager
     def _downloading(self) -> Iterator[None]:
         try:
             yield
-        except AssertionError:
-            # How an architecture refuses a size.
+        except (InputError, AssertionError):
+            # The latter is how an architecture refuses a size.
             raise
         except Exception as error:
             raise InputError(
@@ -147,15 +153,16 @@ def imagenet_classes(subset: str = "imagenet-1k") -> Classes:
 
 
 def _labelled_classes(names: list[str]) -> Classes:
-    if len(names) == _IMAGENET_CLASSES and names[0].startswith("tench"):
-        return imagenet_classes()
+    background = len(names) - _IMAGENET_CLASSES
+    if background in (0, 1) and names[background].startswith("tench"):
+        imagenet, first = imagenet_classes(), tuple(names[:background])
+        assert imagenet.names
+        assert imagenet.wordnet_ids
+        return Classes(len(names), first + imagenet.names, first + imagenet.wordnet_ids)
+    if len(names) == 1:
+        # One logit tells two classes apart.
+        return Classes(2)
     return Classes(len(names), None if names[0] == "LABEL_0" else tuple(names))
-
-
-def _processed_size(processor: Any) -> Size:
-    size = processor.crop_size if getattr(processor, "do_center_crop", False) else processor.size
-    side = size.get("shortest_edge")
-    return (side, side) if side else (size["height"], size["width"])
 
 
 def _replace_head(backbone: nn.Module, classes: int) -> None:

@@ -1,14 +1,17 @@
 """From a model's spec to the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import timm
 from pydantic import Field
 
-from spillover.errors import InputError
+from spillover.errors import InputError, describe
 from spillover.models.ensemble import Ensemble
 from spillover.models.files import ModelFile
+from spillover.models.foreign import why_not_a_model
+from spillover.models.headless import Headless
 from spillover.models.hubs import Architecture
 from spillover.models.network import Network
 from spillover.models.small_cnn import SMALL_CNNS
@@ -26,6 +29,9 @@ from spillover.specs import (
     split_settings,
 )
 
+_MOST_EPOCHS = 10_000
+_LARGEST_BATCH = 65_536
+
 
 @dataclass(frozen=True)
 class NetworkSettings:
@@ -34,12 +40,14 @@ class NetworkSettings:
     size: Side | None = None
     pretrained: bool = True
     seed: Seed = 0
-    epochs: Positive | None = None
+    epochs: Annotated[Positive, Field(le=_MOST_EPOCHS)] | None = None
     lr: Positive | None = None
-    batch: Annotated[Count, Field(ge=2)] | None = None
+    batch: Annotated[Count, Field(ge=2, le=_LARGEST_BATCH)] | None = None
     flip: bool | None = None
     noise: Probability | None = None
     """Training adds uniform noise of up to this size, with pixels in [0, 1]."""
+    crop: bool | None = None
+    """Whether a timm or torchvision network resizes and crops as its library does."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,23 @@ class NamedNetwork:
     @classmethod
     def parse(cls, spec: str) -> Self:
         name, settings = split_settings(spec)
-        return cls(name, configure(NetworkSettings(), settings, spec))
+        model = cls(name, configure(NetworkSettings(), settings, spec))
+        if model.settings.crop is not None and not model._may_crop:
+            raise InputError(
+                f"In {spec!r}, crop is only for timm and torchvision names. Leave it out: an hf: "
+                "model always sees what its own processor gives it."
+            )
+        return model
+
+    @property
+    def _may_crop(self) -> bool:
+        return self.name not in SMALL_CNNS and not self.name.startswith("hf:")
+
+    def as_deployed(self) -> Self:
+        """With its library's own crop, unless the spec says otherwise."""
+        if self._may_crop and self.settings.crop is None:
+            return replace(self, settings=replace(self.settings, crop=True))
+        return self
 
     @property
     def pretrained(self) -> bool:
@@ -63,10 +87,20 @@ class NamedNetwork:
         given = own.epochs, own.lr, own.batch, own.flip, own.noise
         return self.name in SMALL_CNNS or any(value is not None for value in given)
 
-    def load(self) -> Network:
+    def architecture(self, classes: int | None = None) -> Architecture:
         size = (self.settings.size,) * 2 if self.settings.size else None
-        with private_global_state(self.settings.seed):
-            return Architecture(self.name, self.pretrained, size=size).build()
+        return Architecture(
+            self.name, self.pretrained, classes, size, crop=bool(self.settings.crop)
+        )
+
+    def load(self) -> Network:
+        try:
+            with private_global_state(self.settings.seed):
+                return self.architecture().build()
+        except AssertionError as error:
+            raise InputError(
+                f"{self.name} cannot be built with these settings ({describe(error)})."
+            ) from error
 
 
 def parse_model(
@@ -79,8 +113,11 @@ def parse_model(
     is_path = ("/" in name or "\\" in name) and not on_hub
     if not (source or on_hub) and (file := ModelFile.parse(spec, trust_pickle=trust_pickle)):
         return file
-    if source is None and (is_path or ModelFolder(path).complete):
+    if source is None and ModelFolder(path).complete:
         source = ModelFolder(path)
+    is_name = on_hub or name in SMALL_CNNS or timm.is_model(name)
+    if source is None and (is_path or (path.exists() and not is_name)):
+        raise InputError(why_not_a_model(name, path))
     if source is None:
         return NamedNetwork.parse(spec)
     if settings:
@@ -114,4 +151,6 @@ def load_model(spec: str | Path) -> Any:
             return source.network()
     if isinstance(source, NamedNetwork) and source.needs_training:
         raise InputError(f"{spec} needs training. Use `spillover train`, then load its folder.")
-    return source.load()
+    if isinstance(model := source.load(), Headless):
+        raise model.refusal()
+    return model

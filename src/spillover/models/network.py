@@ -11,8 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spillover.data.classes import Classes
+from spillover.errors import InputError, ModelError
 from spillover.models.classifier import trial_images
 from spillover.models.direct import separable
+from spillover.models.framing import framing_of, output_size
+from spillover.models.outputs import candidates_in, is_made_from
+from spillover.models.processors import Processor
 
 Size = tuple[int, int]
 Module = TypeVar("Module", bound=nn.Module)
@@ -22,7 +26,8 @@ LUMA = (0.299, 0.587, 0.114)
 class Network(nn.Module):
     """A backbone with its own differentiable resize and normalisation in front.
 
-    Without an `input_size`, the backbone gets images at the size that they come in.
+    Without an `input_size`, the backbone gets images at the size that they come in. With a
+    `processor`, it gets what that would give it, and otherwise the whole image.
     """
 
     mean: Tensor
@@ -36,11 +41,16 @@ class Network(nn.Module):
         mean: Sequence[float] = (0.0,),
         std: Sequence[float] = (1.0,),
         classes: Classes | None = None,
+        processor: Processor | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.input_size = input_size
         self.classes = classes
+        self.processor = processor
+        self.processed_size = processor and output_size(processor)
+        self.width: int | None = None
+        """How many scores the backbone gives an image, once it has been tried."""
         self.layout = torch.contiguous_format
         self.autocasts = False
         self.takes_grey = False
@@ -50,23 +60,15 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor, size: Size | None = None) -> Tensor:
         """Logits of N×3×H×W images, seen at `size` in place of the usual input size if given."""
-        if self.takes_grey:
-            red, green, blue = images.split(1, 1)
-            images = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
-        # Only our own copies leave plain torch, since a user may trace or export this module.
-        is_fast_copy = self.layout == torch.channels_last
-        inputs = (resize(images, size or self.input_size, is_fast_copy) - self.mean) / self.std
-        if inputs.requires_grad and inputs.is_cpu and is_fast_copy:
-            # With only three channels last, each step back to the images would go without vectors.
-            inputs.register_hook(lambda slopes: slopes if slopes is None else slopes.contiguous())
-        inputs = inputs.contiguous(memory_format=self.layout)
-        if self.autocasts:
-            # The cache of cast weights outlives a nested block, and would hide training's updates.
-            with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
-                output = self.backbone(inputs)
-        else:
-            output = self.backbone(inputs)
-        scores = _scores_in(output).to(images.dtype)
+        scores = next(iter(candidates_in(self._output(images, size)).values())).to(images.dtype)
+        count = images.shape[0]
+        if scores.ndim < 2:
+            # `squeeze` drops the axis of a single image, or of a single score.
+            scores = scores.reshape(-1, self.width or (scores.numel() if count == 1 else 1))
+        scores = scores.flatten(1)
+        # An attack may multiply the rows inside the backbone.
+        if scores.shape[0] < count or scores.shape[0] % count:
+            raise ModelError(f"it returned {len(scores)} rows of scores for {count} images")
         if scores.shape[1] == 1:
             # A binary classifier's probability or logit of class 1.
             scores = torch.cat([1 - scores if self.gives_probabilities else 0 * scores, scores], 1)
@@ -74,28 +76,59 @@ class Network(nn.Module):
             return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
         return scores
 
+    def _output(self, images: Tensor, size: Size | None = None) -> Any:
+        if self.takes_grey:
+            red, green, blue = images.split(1, 1)
+            images = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+        # Only our own copies leave plain torch, since a user may trace or export this module.
+        is_fast_copy = self.layout == torch.channels_last
+        inputs = (
+            self._framed(images, size or self.input_size, is_fast_copy) - self.mean
+        ) / self.std
+        if inputs.requires_grad and inputs.is_cpu and is_fast_copy:
+            # With only three channels last, each step back to the images would go without vectors.
+            inputs.register_hook(lambda slopes: slopes if slopes is None else slopes.contiguous())
+        inputs = inputs.contiguous(memory_format=self.layout)
+        if self.autocasts:
+            # The cache of cast weights outlives a nested block, and would hide training's updates.
+            with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
+                return self.backbone(inputs)
+        return self.backbone(inputs)
+
+    def _framed(self, images: Tensor, size: Size | None, directly: bool) -> Tensor:
+        if self.processor is None:
+            return resize(images, size, directly)
+        height, width = map(int, size_of(images))
+        framing = framing_of(self.processor, (height, width), images.device, images.dtype)
+        if self.input_size is None or size == self.processed_size:
+            return framing.apply(images, directly)
+        return resize(framing.cropped(images), size, directly)
+
     def frozen(self, sample: Tensor) -> "Network":
         network = copy_module(self).eval().requires_grad_(False).to(sample.device, sample.dtype)
         if network.classes is None:
             scores = _first_scores(network, sample[:1])
+            network.width = network._only_scores(sample[:1]).numel()
             network.classes = Classes(scores.shape[1])
             network.gives_probabilities = _are_probabilities(network, sample, scores)
         return network
 
-
-def _scores_in(output: Any) -> Tensor:
-    """The N×K scores in a backbone's tensor, tuple, dict or output object."""
-    if isinstance(output, Mapping):
-        output = output.get("logits", next(iter(output.values())))
-    output = getattr(output, "logits", output)
-    if isinstance(output, tuple | list):
-        output = output[0]
-    if isinstance(output, Tensor) and output.ndim < 2 and output.is_floating_point():
-        return output.reshape(-1, 1)
-    if isinstance(output, Tensor) and output.ndim >= 2 and output.shape[2:].numel() == 1:
-        return output.flatten(1)
-    found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
-    raise TypeError(f"the model should return N×K class scores, and it returned {found}")
+    def _only_scores(self, image: Tensor) -> Tensor:
+        """The output that `forward` takes, if none of the others could be the scores instead."""
+        found = candidates_in(self._output(image))
+        if len(found) > 1:
+            # A step through NumPy refuses gradients, and so leaves no graph to judge by.
+            with torch.enable_grad(), suppress(RuntimeError):
+                found = candidates_in(self._output(image.detach().requires_grad_()))
+        first, *others = found.values()
+        if all(is_made_from(first, other) for other in others):
+            return first
+        listed = ", ".join(f"{name} ({part.numel()} values)" for name, part in found.items())
+        raise InputError(
+            f"{type(self.backbone).__name__} has the outputs {listed}, and Spillover cannot tell "
+            "which are its class scores. Have it return only those, or a dict with them under "
+            '"logits".'
+        )
 
 
 def resize(images: Tensor, size: Size | None, directly: bool = False) -> Tensor:

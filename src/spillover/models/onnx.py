@@ -1,6 +1,7 @@
 """ONNX files as targets, run by ONNX Runtime."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from pydantic import BeforeValidator, Field
 from spillover.errors import InputError, describe, import_extra
 from spillover.models.black_box import BlackBox
 from spillover.models.network import LUMA
+from spillover.models.outputs import likely_scores
 from spillover.specs import Number, Positive, Side
 
 _TYPES = {"float": np.float32, "double": np.float64, "float16": np.float16, "uint8": np.uint8}
@@ -36,13 +38,15 @@ class OnnxSettings:
 
     scale: Positive | None = None
     """By default 1, or 255 for a model that takes bytes."""
-    mean: Annotated[tuple[Number, ...], _Channels, BeforeValidator(_by_channel)] = (0.0,)
-    std: Annotated[tuple[Positive, ...], _Channels, BeforeValidator(_by_channel)] = (1.0,)
-    bgr: bool = False
+    mean: Annotated[tuple[Number, ...], _Channels, BeforeValidator(_by_channel)] | None = None
+    std: Annotated[tuple[Positive, ...], _Channels, BeforeValidator(_by_channel)] | None = None
+    bgr: bool | None = None
     size: Side | None = None
+    output: str | None = None
+    """The name of the output that holds the class scores, or its place, counted from 0."""
 
     def __post_init__(self) -> None:
-        if 2 in (len(self.mean), len(self.std)):
+        if 2 in (len(self.mean or ()), len(self.std or ())):
             raise InputError("Give mean and std as one number or three, as in 0.485/0.456/0.406.")
 
 
@@ -53,11 +57,11 @@ def external_files(content: bytes) -> list[str]:
 
 
 def read_onnx(path: Path, settings: OnnxSettings) -> BlackBox:
-    model = _OnnxModel(path, settings)
+    model = OnnxModel(path, settings)
     return BlackBox(model, input_size=(settings.size,) * 2 if settings.size else model.size)
 
 
-class _OnnxModel:
+class OnnxModel:
     def __init__(self, path: Path, settings: OnnxSettings) -> None:
         self._session, self._settings = _open_session(path), settings
         given, *others = self._session.get_inputs()
@@ -72,34 +76,64 @@ class _OnnxModel:
         self._name, self._batch = given.name, shape[0]
         self._channels_first = shape[1] in _CHANNEL_COUNTS
         channels, height, width = shape[1:] if self._channels_first else (shape[3], *shape[1:3])
-        self._grey = channels == 1
+        self.grey = channels == 1
+        self.scale = settings.scale or (255 if self._type is np.uint8 else 1)
         self.size = (height, width) if height and width else None
-        outputs = self._session.get_outputs()
-        scores = [out for out in outputs if out.type.startswith(("tensor(float", "tensor(double"))]
-        named = [out for out in scores if re.search("logit|prob|score", out.name.lower())]
-        self._output = (named or scores or outputs)[0].name
+        self._output = _chosen_output(path, self._session.get_outputs(), settings.output)
 
     def __call__(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
         batch = self._batch or max(_PIXELS_AT_ONCE * 3 // pixels[0].size, 1)
-        answers = np.concatenate(
+        return np.concatenate(
             [self._run(pixels[start : start + batch]) for start in range(0, len(pixels), batch)]
         )
-        return answers.reshape(len(pixels), -1)
 
     def _run(self, pixels: NDArray[np.uint8]) -> Any:
         settings, count = self._settings, len(pixels)
         values: Any = np.resize(pixels, (self._batch or count, *pixels.shape[1:])).astype(
             np.float32
         )
-        if self._grey:
+        if self.grey:
             values = values @ np.array(LUMA, np.float32)[:, None]
-        scale = settings.scale or (255 if self._type is np.uint8 else 1)
-        values = values[..., :: -1 if settings.bgr else 1] / np.float32(255 / scale)
-        values = (values - np.array(settings.mean, np.float32)) / np.array(settings.std, np.float32)
+        values = values[..., :: -1 if settings.bgr else 1] / np.float32(255 / self.scale)
+        values = values - np.array(settings.mean or 0, np.float32)
+        values = values / np.array(settings.std or 1, np.float32)
         values = values.round() if self._type is np.uint8 else values
         values = values.transpose(0, 3, 1, 2) if self._channels_first else values
         inputs = {self._name: np.ascontiguousarray(values, self._type)}
-        return self._session.run([self._output], inputs)[0][:count]
+        answers = np.asarray(self._session.run([self._output], inputs)[0])
+        # `squeeze` drops the axis of a single image.
+        answers = answers[None] if len(values) == 1 else answers
+        if answers.shape[:1] != (len(values),) or not _is_a_row(answers.shape[1:]):
+            raise ValueError(
+                f"its output {self._output} has the shape {answers.squeeze().shape} for a batch of "
+                f"{len(values)}, and should hold a label or a row of scores for each image"
+            )
+        return answers.reshape(len(values), -1)[:count]
+
+
+def _chosen_output(path: Path, outputs: list[Any], asked: str | None) -> str:
+    names: list[str] = [output.name for output in outputs]
+    if asked is None:
+        tensors = [output for output in outputs if output.type.startswith("tensor")]
+        likely = likely_scores(output.name for output in tensors if _is_a_row(output.shape[1:]))
+        if len(likely) == 1:
+            return likely[0]
+        problem = f"Spillover cannot tell which output of {path} holds class scores, if any does"
+    else:
+        places = {str(place): name for place, name in enumerate(names)}
+        if found := (asked if asked in names else places.get(asked)):
+            return found
+        problem = f"{path} has no output {asked!r}"
+    listed = ", ".join(f"{output.name} {output.shape}" for output in outputs)
+    raise InputError(
+        f"{problem}. It has: {listed}. Choose with the setting output=, by name or by place from "
+        f"0, as in {path.name}:output=0. An embedding or an auxiliary head will not do."
+    )
+
+
+def _is_a_row(shape: Sequence[Any]) -> bool:
+    """Whether at most one side is known to be above 1."""
+    return sum(isinstance(side, int) and side > 1 for side in shape) <= 1
 
 
 def _open_session(path: Path) -> Any:

@@ -71,7 +71,7 @@ class Layout:
         """The input of the last linear layer, if that gives a score for each class."""
         last = next((call for call in reversed(self.calls) if call.linear), None)
         outputs = (2, 1) if self._classes == 2 else (self._classes,)
-        if last and last.output_shape[1] in outputs:
+        if last and (last.output_shape[1:] or last.output_shape)[0] in outputs:
             return self.site(last.path, last.number, "input")
         return None
 

@@ -15,13 +15,15 @@ from spillover.data.classes import Classes
 from spillover.errors import InputError, describe
 from spillover.models.hubs import Architecture
 from spillover.models.network import Network, Size
+from spillover.models.processors import Processor
 from spillover.storage import write_atomically
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Only a folder with a processor needs this version, so the others stay at 1."""
 
 
 class ModelCard(BaseModel):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     kind: Literal["network", "hog"]
     architecture: str
     settings: dict[str, Any] = {}
@@ -29,6 +31,7 @@ class ModelCard(BaseModel):
     input_size: Size
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    processor: Processor | None = None
     classes: Classes
     training: str
     search: list[dict[str, Any]] = []
@@ -93,11 +96,17 @@ class ModelFolder:
         except RuntimeError as error:
             raise self._damaged(error) from error
         return Network(
-            backbone, input_size=card.input_size, mean=card.mean, std=card.std, classes=card.classes
+            backbone,
+            input_size=card.input_size,
+            mean=card.mean,
+            std=card.std,
+            classes=card.classes,
+            processor=card.processor,
         ).eval()
 
     def _damaged(self, error: Exception) -> InputError:
         return InputError(
             f"{self.path} is not a whole model folder ({describe(error)[:200]}). Name a folder "
-            "that `spillover train` made, or delete this one and train again."
+            "that `spillover train` made. If this was one, restore it from a copy, or rename it "
+            "and train again."
         )

@@ -19,11 +19,10 @@ from spillover.errors import InputError, describe
 from spillover.models.chunks import Chunker
 from spillover.models.classifier import to_images
 from spillover.models.devices import Precision, fast_at_bfloat16, own_modes
-from spillover.models.hubs import Architecture
 from spillover.models.learning_convolutions import speed_up_training
 from spillover.models.loading import NamedNetwork, NetworkSettings
 from spillover.models.network import Network, Size
-from spillover.models.stored import ModelCard
+from spillover.models.stored import FORMAT_VERSION, ModelCard
 from spillover.progress import Advance
 from spillover.randomness import private_global_state
 from spillover.storage import write_atomically
@@ -65,12 +64,14 @@ def train_network(
     backbone: Any = network.backbone
     verb = "fine-tuned" if model.pretrained else "trained from scratch"
     card = ModelCard(
+        format_version=FORMAT_VERSION if network.processor else 1,
         kind="network",
         architecture=model.name,
         settings=backbone.config.to_dict() if model.name.startswith("hf:") else {},
         input_size=network.input_size,
         mean=tuple(network.mean.flatten().tolist()),
         std=tuple(network.std.flatten().tolist()),
+        processor=network.processor,
         classes=data.classes,
         training=(
             f"{verb} on {len(data):,} images at {network.input_size[0]}×{network.input_size[1]} "
@@ -83,23 +84,26 @@ def train_network(
 
 def trainable_network(model: NamedNetwork, classes: int, study_size: Size) -> Network:
     """The network with a new head, at the study's size if it can run at that, else at its own."""
-    side = model.settings.size
-    plan = Architecture(model.name, model.pretrained, classes)
-    for size in [(side, side)] if side else [study_size, None]:
+    asked = model.architecture(classes)
+    causes = []
+    for size in (asked.size or study_size, None):
         try:
             with private_global_state(model.settings.seed):
-                network = replace(plan, size=size).build()
+                network = replace(asked, size=size).build()
             with torch.no_grad():
                 network(torch.zeros(1, 3, *study_size))
         except InputError:
             raise
         except (RuntimeError, ValueError, AssertionError) as error:
-            cause = describe(error)
+            causes.append(describe(error))
         else:
+            if asked.size and causes:
+                raise InputError(
+                    f"{model.name} cannot run at this size ({causes[0]}). Give it another with "
+                    ":size=, or leave that out."
+                )
             return network
-    raise InputError(
-        f"{model.name} cannot run at this size ({cause}). Give it another with :size=."
-    )
+    raise InputError(f"{model.name} cannot run ({causes[-1]}). Choose another network.")
 
 
 def _schedule(network: Network, model: NamedNetwork, data: ImageSet) -> Schedule:

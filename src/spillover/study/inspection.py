@@ -15,6 +15,7 @@ from spillover.models.black_box import BlackBox
 from spillover.models.classifier import to_pixels, trial_images
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.files import ModelFile
+from spillover.models.headless import Headless
 from spillover.models.hubs import imagenet_classes
 from spillover.models.loading import NamedNetwork
 from spillover.models.network import Network, Size, frozen_copy, size_of
@@ -59,6 +60,10 @@ class Inspector:
 
         assert not isinstance(source, NamedPipeline)
         model = load(source) if loaded is None else loaded
+        if isinstance(model, Headless):
+            if self.can_train and isinstance(source, NamedNetwork):
+                return self.untrained(name, source, attacks)
+            raise model.refusal()
         with blaming_the_model(), files_read() as files:
             weights = weights_digest(model) if isinstance(model, nn.Module) else None
             identity = self._identify(model, source, weights)
@@ -103,8 +108,7 @@ class Inspector:
             return fingerprint([self._identify(load(member), member) for member in source.members])
         if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
             # Library code is not walked: its objects hold caches and paths.
-            preparation = model.input_size, model.mean, model.std
-            return fingerprint(weights or weights_digest(model), str(model), preparation)
+            return fingerprint(weights or weights_digest(model), str(model), _preparation(model))
         if isinstance(model, nn.Module | BlackBox):
             return fingerprint(model)
         # A function may get its weights where no hash can follow, so its answers count too. Scores
@@ -142,7 +146,8 @@ class Inspector:
         imagenet = imagenet_classes()
         background = int(classes.count == imagenet.count + 1 != self.classes.count)
         if background:
-            classes = Classes(imagenet.count, classes.names and classes.names[1:])
+            names, ids = classes.names, classes.wordnet_ids
+            classes = Classes(imagenet.count, names and names[1:], ids and ids[1:])
         unnamed = classes == Classes(imagenet.count)
         return imagenet if unnamed and self.classes.wordnet_ids else classes, background
 
@@ -159,7 +164,7 @@ class Inspector:
         network = trainable_network(source, self.classes.count, self._size)
         network.classes = self.classes
         self._check_attacks(name, network, attacks)
-        return Untrained(source, weights_digest(network))
+        return Untrained(source, fingerprint(weights_digest(network), _preparation(network)))
 
     def _check_attacks(self, name: str, model: Any, attacks: Sequence[Recipe]) -> None:
         if any(recipe.query for recipe in attacks) and not self.gives_scores(model):
@@ -191,6 +196,10 @@ def own_size(model: Any, classes: Classes) -> Size | None:
     if isinstance(model, nn.Module):
         return model.input_size if isinstance(model, Network) else None
     return as_black_box(model, classes).input_size
+
+
+def _preparation(network: Network) -> tuple[Any, ...]:
+    return network.input_size, network.mean, network.std, network.processor
 
 
 def _not_a_surrogate(name: str) -> InputError:

@@ -70,6 +70,14 @@ def parse_source(model: Any, *, trust_pickle: bool = False) -> Source:
     return parse_model(model, trust_pickle=trust_pickle)
 
 
+def as_deployed(source: Source) -> Source:
+    """An audit's target: timm's and torchvision's networks get their library's own crop."""
+    if isinstance(source, Joined):
+        members = (m.as_deployed() if isinstance(m, NamedNetwork) else m for m in source.members)
+        return Joined(tuple(members))
+    return source.as_deployed() if isinstance(source, NamedNetwork) else source
+
+
 def must_fit(source: Source) -> bool:
     if isinstance(source, NamedNetwork):
         return source.needs_training

@@ -31,7 +31,7 @@ def train_model(
     if not isinstance(source, NamedNetwork | NamedPipeline):
         raise InputError(f"{model} cannot be trained here. Name a hub's network or a hog-* target.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out} already exists. Choose another --out, or delete it first.")
+        raise InputError(f"{out} already exists. Choose another --out.")
     choose_device(device)
     images = Images.of(open_images(data, split="train", label_base=label_base))
     chosen = size_for(source, size, images.own_sizes)
