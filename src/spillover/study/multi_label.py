@@ -1,0 +1,91 @@
+"""Noticing a model whose outputs are independent tags, which the highest score would misread."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from spillover.data.classes import Classes
+from spillover.data.imageset import ImageSet
+from spillover.errors import ModelError, blaming_the_model
+from spillover.models.classifier import to_images
+from spillover.models.ensemble import members_of
+from spillover.models.estimators import Estimator
+from spillover.models.loading import NamedNetwork
+from spillover.models.network import Network, frozen_copy
+from spillover.models.outputs import multi_label
+from spillover.models.stored import ModelFolder
+from spillover.models.targets import FunctionClassifier
+from spillover.study.sources import NamedPipeline, Source, as_black_box, load
+
+Scores = NDArray[np.float64]
+
+_IMAGES, _AT_ONCE = 64, 8
+# Two scores above the level, in at least this share of the images. A softmax cannot have that even
+# when rounded, and one-vs-rest scores have it only where a classifier errs.
+_SHARE_ABOVE = {0.55: 1 / 4, 0.9: 1 / 10}
+# Some tag is off somewhere. Cosine similarities may all be high.
+_OFF = 0.25
+
+
+def check_single_label(name: str, source: Source, images: ImageSet) -> None:
+    """`images` are clean, and have the study's size."""
+    if isinstance(source, NamedNetwork | NamedPipeline | ModelFolder):
+        return
+    # A model that fails is reported when it is scored.
+    with suppress(ModelError), blaming_the_model():
+        for score in _scorers(load(source), images):
+            if evidence := evidence_of_tags(_bounded_scores(score, images.head(_IMAGES))):
+                raise multi_label(name, evidence)
+
+
+def evidence_of_tags(scores: Scores) -> str | None:
+    """What shows that these N×K scores in [0, 1] are not of classes that exclude each other."""
+    if not len(scores) or scores.min() > _OFF:
+        return None
+    second = np.sort(scores)[:, -2]
+    for level, share in _SHARE_ABOVE.items():
+        if (count := np.sum(second > level)) >= max(share * len(scores), 2):
+            return (
+                f"its scores lie in [0, 1], as a sigmoid's do, and on {count} of {len(scores)} "
+                f"clean images two or more of them are above {level}"
+            )
+    return None
+
+
+def _scorers(model: Any, images: ImageSet) -> Iterator[Callable[[Any], NDArray[Any]]]:
+    """From pixels to the outputs as the model gives them, for each member of an ensemble."""
+    assert images.size is not None
+    if isinstance(model, nn.Module):
+        for network in members_of(frozen_copy(model, to_images(images.take([0]).read()))):
+            network.gives_probabilities = False
+            yield partial(_outputs, network)
+    elif not isinstance(model, Estimator):
+        # An estimator says what it was fitted on.
+        classes = images.classes if images.labelled else Classes(2)
+        yield FunctionClassifier(as_black_box(model, classes), classes, images.size).answers
+
+
+@torch.no_grad()
+def _outputs(network: Network, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+    return np.asarray(network(to_images(pixels).contiguous()))
+
+
+def _bounded_scores(score: Callable[[Any], NDArray[Any]], images: ImageSet) -> Scores:
+    """The rows that hold an answer, or none as soon as they are plainly something else."""
+    rows = []
+    for batch in images.batches(_AT_ONCE):
+        found = score(batch.read())
+        if found.ndim == 1:
+            return np.empty((0, 2))
+        found = found[np.isfinite(found).all(1)]
+        is_softmax = np.allclose(found.sum(1), 1, atol=1e-4) and np.any(found.max(1) < 0.9)
+        if is_softmax or np.any((found < 0) | (found > 1)):
+            return np.empty((0, 2))
+        rows.append(found)
+    return np.concatenate(rows)
