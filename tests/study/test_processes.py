@@ -1,7 +1,10 @@
 """Real processes that are interrupted, killed, short of disk, in each other's way, or on Dask."""
 
+import os
 import resource
 import signal
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -133,3 +136,31 @@ def test_an_existing_cluster_can_be_joined(world, tmp_path):
     ) as cluster:
         out = tmp_path / "run"
         world.assert_unbroken(world.start(out, "--scheduler", cluster.scheduler_address), out)
+
+
+SCRIPT = """
+import os
+gpu_on_import = os.environ["CUDA_VISIBLE_DEVICES"]
+
+if __name__ == "__main__":
+    import distributed
+    from spillover.study.cluster import local_cluster
+
+    def look():
+        import sys
+        from spillover.process import is_alone
+        return sys.modules["__mp_main__"].gpu_on_import, is_alone()
+
+    before = dict(os.environ)
+    with local_cluster(2, None) as address, distributed.Client(address) as client:
+        client.restart_workers(list(client.nthreads())[:1])
+        print(sorted(client.run(look).values()), dict(os.environ) == before)
+"""
+
+
+def test_a_worker_has_its_gpu_before_it_imports_the_users_script(tmp_path):
+    pytest.importorskip("distributed")
+    (script := tmp_path / "script.py").write_text(SCRIPT)
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "5,7"}
+    printed = subprocess.check_output([sys.executable, script], env=env, text=True, timeout=600)
+    assert printed == "[('5', True), ('7', True)] True\n"

@@ -1,7 +1,5 @@
 """Running units of work: in this process, or on a Dask cluster."""
 
-import logging
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +8,11 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
-import torch
-
 from spillover.errors import InputError, ModelError, describe, import_extra
 from spillover.models.devices import choose_device, own_modes
 from spillover.progress import Advance, unwatched
 from spillover.randomness import private_global_state
 
-_LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 30
 _one_at_a_time = threading.Lock()
 
@@ -92,10 +87,10 @@ def on_dask(
     device: str | None, workers: int | None, scheduler: str | None, folder: Path
 ) -> Iterator[Executor]:
     distributed = import_extra("distributed", "dask")
+    from spillover.study.cluster import local_cluster
+
     with ExitStack() as stack:
-        address = scheduler or stack.enter_context(
-            _local_cluster(distributed, workers or 1, device)
-        )
+        address = scheduler or stack.enter_context(local_cluster(workers or 1, device))
         try:
             client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -133,43 +128,3 @@ def _on_worker(unit: Unit, device: str | None, folder: Path) -> str | None:
     if not folder.is_dir():
         raise InputError(f"A worker cannot see {folder}. Choose an --out that all workers share.")
     return _perform(unit, unit.read, device, unwatched)
-
-
-@contextmanager
-def _local_cluster(distributed: Any, workers: int, device: str | None) -> Iterator[str]:
-    """Workers on the loopback interface, each with its share of the cores and a GPU in turn."""
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    gpus = gpus if any(gpus) else [str(index) for index in range(torch.cuda.device_count())]
-    private = {"host": _LOOPBACK, "dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
-
-    def worker(index: int) -> dict[str, Any]:
-        spread = gpus and device in (None, "auto", "cuda")
-        env = {"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if spread else {}
-        options = {
-            "nthreads": 1,
-            "memory_limit": 0,
-            "env": env,
-            "silence_logs": logging.ERROR,
-            **private,
-        }
-        return {"cls": distributed.Nanny, "options": options}
-
-    before = dict(os.environ)
-    threads = before.get("OMP_NUM_THREADS", max(torch.get_num_threads() // workers, 1))
-    # In place of Dask's defaults: one thread, and a malloc setting that slows tensors down.
-    settings = {"distributed.nanny.pre-spawn-environ": {"OMP_NUM_THREADS": threads}}
-    try:
-        with (
-            import_extra("dask.config", "dask").set(settings),
-            distributed.SpecCluster(
-                workers={index: worker(index) for index in range(workers)},
-                scheduler={"cls": distributed.Scheduler, "options": {"port": 0, **private}},
-                silence_logs="error",
-            ) as cluster,
-        ):
-            yield cluster.scheduler_address
-    finally:
-        # Dask sets its workers' environment by changing this process's.
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
