@@ -1,13 +1,18 @@
 VENV ?= .venv
+FLOORS ?= build/floors
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test test-floors lint
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/spillover demo
 
 test: $(VENV)/.installed-dev
 	$(VENV)/bin/pytest
+
+# The tests, with the lowest version of each dependency that pyproject.toml allows.
+test-floors: $(FLOORS)/.installed
+	$(FLOORS)/bin/pytest
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .
@@ -26,3 +31,13 @@ $(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install -e ".[dev]"
 	$(VENV)/bin/pip install --no-deps torchattacks
 	touch $@ $(VENV)/.installed
+
+# The tests' own tools have no floors, so they come second and may move nothing.
+$(FLOORS)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(FLOORS)/bin/pip install uv
+	$(FLOORS)/bin/uv pip install -p $(FLOORS) --resolution lowest-direct -e ".[dask,hf,onnx,skops]"
+	$(FLOORS)/bin/uv pip freeze -p $(FLOORS) --exclude-editable > $(FLOORS)/lowest.txt
+	$(FLOORS)/bin/uv pip install -p $(FLOORS) -c $(FLOORS)/lowest.txt -e ".[dev]"
+	$(FLOORS)/bin/uv pip install -p $(FLOORS) --no-deps torchattacks
+	touch $@
