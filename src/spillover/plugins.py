@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +15,8 @@ from spillover.plugin_imports import own_neighbours
 from spillover.randomness import private_global_state
 
 _SPEC = re.compile(r"(?P<path>.+\.py)(:(?P<name>\w+))?")
+# Loading rearranges `sys.path` and `sys.modules`, which all threads share.
+_loading = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Plugin:
         module = ModuleType(f"spillover_plugin_{self.path.stem}")
         module.__file__ = str(self.path)
         try:
-            with private_global_state(), own_neighbours(self.path.parent):
+            with _loading, private_global_state(), own_neighbours(self.path.parent):
                 sys.modules[module.__name__] = module
                 exec(compile(self.source, self.path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:

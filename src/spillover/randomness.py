@@ -5,17 +5,22 @@ images, so draws do not depend on batch size, order or device, and global random
 """
 
 import math
+import pickle
 import random
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 import torch
 import xxhash
-from numba import njit
 from numba.extending import register_jitable
 from torch import Tensor
+
+from spillover import thread_generators
+from spillover.compiling import compiled
+from spillover.process import is_alone
 
 
 def _signed(value: int) -> int:
@@ -25,6 +30,7 @@ def _signed(value: int) -> int:
 _GOLDEN = _signed(0x9E3779B97F4A7C15)
 _MULTIPLIERS = (_signed(0xBF58476D1CE4E5B9), _signed(0x94D049BB133111EB))
 _BITS = 23
+_thread = threading.local()
 
 
 def _hash(value: object) -> int:
@@ -48,7 +54,7 @@ def _bits(keys: Any, counters: Any) -> Any:
     return _mix(keys + counters * _GOLDEN) & (1 << _BITS) - 1
 
 
-@njit(cache=True, nogil=True)
+@compiled()
 def _fill(values: Any, keys: Any, first: int) -> None:
     """One pass through memory, where torch would take fifteen."""
     for row, key in enumerate(keys):
@@ -104,18 +110,55 @@ class Draws:
 
 @contextmanager
 def private_global_state(seed: int = 0) -> Iterator[None]:
-    """Seed the global generators for code that draws from them, and restore them afterwards."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+    """Give seeded numbers to code that draws from the global generators, and spare the caller's.
+
+    Other threads would draw the seeded numbers too, and then be rewound. So beside them, torch's
+    draws go to generators of this thread's own. NumPy and `random` offer no such way, and run on.
+    """
+    # Threads that started within an outer block are that block's own.
+    alone = _holds_the_globals() or (not thread_generators.current() and is_alone())
+    with _globals_seeded(seed) if alone else thread_generators.seeded(seed):
+        yield
+
+
+def draws_random_numbers(work: Callable[[], object]) -> bool:
+    """Whether `work` takes any of the numbers that `private_global_state` seeds."""
+
+    def states() -> object:
+        if own := thread_generators.current():
+            return [state.numpy().tobytes() for state in own.states()]
+        tensors = torch.get_rng_state(), *map(torch.cuda.get_rng_state, _started_gpus())
+        arrays = [tensor.numpy() for tensor in tensors]
+        return pickle.dumps((arrays, np.random.get_state(), random.getstate()))
+
+    with private_global_state():
+        before = states()
+        work()
+        return states() != before
+
+
+def _holds_the_globals() -> bool:
+    return getattr(_thread, "holds_the_globals", False)
+
+
+def _started_gpus() -> range:
+    return range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+
+
+@contextmanager
+def _globals_seeded(seed: int) -> Iterator[None]:
+    python_state, numpy_state, held = random.getstate(), np.random.get_state(), _holds_the_globals()
+    with torch.random.fork_rng(devices=_started_gpus(), device_type="cuda"):
         random.seed(seed)
         np.random.seed(seed % 2**32)
         # `torch.manual_seed` would also queue a seed for GPUs that are not started yet.
         torch.default_generator.manual_seed(seed)
-        if gpus:
+        if _started_gpus():
             torch.cuda.manual_seed_all(seed)
+        _thread.holds_the_globals = True
         try:
             yield
         finally:
+            _thread.holds_the_globals = held
             random.setstate(python_state)
             np.random.set_state(numpy_state)

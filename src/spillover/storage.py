@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import Any
 
 import platformdirs
 import xxhash
+
+from spillover.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -54,3 +57,15 @@ def cache_folder() -> Path:
     """Where fitted and fine-tuned models are kept between studies."""
     chosen = os.environ.get("SPILLOVER_CACHE") or platformdirs.user_cache_dir("spillover")
     return Path(chosen).expanduser().absolute()
+
+
+def make_in_cache(folder: Path) -> None:
+    """Make a folder of the cache, and see that it takes files before any work is spent on them."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"The cache {cache_folder()} cannot be written ({error.strerror}). Set the environment "
+            "variable SPILLOVER_CACHE to a folder that can."
+        ) from error

@@ -16,7 +16,6 @@ import spillover as sp
 from attacks.tiny import Wrapped, assert_same, batch, cnn, gradient, project, to_bytes
 from spillover.fingerprint import fingerprint
 from spillover.models import accelerate
-from spillover.models.devices import own_modes
 
 MODEL = cnn()
 IMAGES, LABELS = batch(5)
@@ -266,22 +265,3 @@ def test_wrong_labels_stop_nothing():
 def test_bad_input_names_the_cause(given, message):
     with pytest.raises(sp.InputError, match=message):
         sp.craft(**{"model": MODEL, "images": IMAGES, "labels": LABELS} | given)
-
-
-@pytest.mark.parametrize("only_one_backend", [False, True])
-def test_the_callers_rounded_matrix_products_are_set_aside(only_one_backend):
-    backends = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
-    try:
-        if only_one_backend:
-            backends[0].fp32_precision = "tf32"
-        else:
-            torch.set_float32_matmul_precision("medium")
-        chosen = [backend.fp32_precision for backend in backends]
-        with own_modes(torch.device("cpu")):
-            assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
-        assert [backend.fp32_precision for backend in backends] == chosen
-        assert only_one_backend or torch.get_float32_matmul_precision() == "medium"
-    finally:
-        torch.set_float32_matmul_precision("highest")
-        for backend in backends:
-            backend.fp32_precision = "none"

@@ -20,6 +20,7 @@ from spillover.errors import InputError, describe, unknown
 from spillover.fingerprint import Snapshot
 from spillover.models.chunks import is_out_of_memory
 from spillover.models.devices import Precision, choose_device, own_modes
+from spillover.models.direct import has_onednn
 from spillover.models.ensemble import Ensemble
 from spillover.models.surrogate import Surrogate
 from spillover.models.targets import NetworkClassifier
@@ -133,7 +134,7 @@ def _surrogate_for(
     model: nn.Module, holder: nn.Module, sample: Tensor, precision: Precision, chunk: int | None
 ) -> Surrogate:
     """The copy from the last call, unless the model has changed. It lives as long as `holder`."""
-    now = Snapshot(model, tuple(sample.shape), sample.device, precision, chunk)
+    now = Snapshot(model, tuple(sample.shape), sample.device, precision, chunk, has_onednn())
     if holder not in _surrogates or not _surrogates[holder][0].matches(now):
         try:
             _surrogates[holder] = now, Surrogate(model, sample, precision, chunk)

@@ -10,9 +10,11 @@ from functools import cache, lru_cache
 from typing import Any, Literal, get_args
 
 import numpy as np
-from numba import float32, float64, njit, uint16, uintp
+from numba import float32, float64, uint16, uintp
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from spillover.compiling import compiled
 
 BlockNorm = Literal["L1", "L1-sqrt", "L2", "L2-Hys"]
 BLOCK_NORMS: tuple[BlockNorm, ...] = get_args(BlockNorm)
@@ -36,8 +38,8 @@ _VERTICAL = _HORIZONTAL + 1
 _ON_AN_EDGE = -1
 
 # Loops index with `uintp` where that spares Numba its test for a negative index.
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
-_compiled_sums = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+_compiled = compiled(error_model="numpy")
+_compiled_sums = compiled(error_model="numpy", fastmath={"reassoc"})
 
 
 def describe(

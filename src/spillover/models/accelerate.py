@@ -12,7 +12,7 @@ from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 
 from spillover.models.devices import fast_at_bfloat16
-from spillover.models.direct import linear
+from spillover.models.direct import has_onednn, linear
 from spillover.models.ensemble import members_of
 from spillover.models.folding import fold_batch_norms
 from spillover.models.graphs import Replays, can_be_replayed
@@ -39,17 +39,21 @@ Rewrites = dict[str, Callable[[Network], None]]
 class FastNetwork:
     """Lends each thread a copy of its own, since hooks and some modules keep state."""
 
-    def __init__(self, network: Network, rewrites: list[str]) -> None:
+    def __init__(self, network: Network, rewrites: list[str], skipped: dict[str, str]) -> None:
         self._network = network
         self._idle: list[Network] = []
         self.rewrites = rewrites
+        self.skipped = skipped
+        """Why each of the other rewrites was left out."""
         self.members = len(members_of(network))
         self._replays = Replays() if network.mean.is_cuda and can_be_replayed(network) else None
 
     def __str__(self) -> str:
         precision = str(self._network.mean.dtype).removeprefix("torch.")
         rounded = "bfloat16" in self.rewrites
-        return ", ".join(self.rewrites if rounded else [precision, *self.rewrites])
+        used = ", ".join(self.rewrites if rounded else [precision, *self.rewrites])
+        skipped = ", ".join(f"{name} ({cause})" for name, cause in self.skipped.items())
+        return f"{used}; skipped: {skipped}" if skipped else used
 
     def __call__(
         self, images: Tensor, edits: Sequence[tuple[Site, Edit]] = (), size: Size | None = None
@@ -91,7 +95,7 @@ def accelerate(
         "folded batch norm": lambda network: fold_batch_norms(network, sample, tapped),
         "channels last": _use_channels_last,
     }
-    packing: Rewrites = {"packed weights": pack_weights}
+    packing: Rewrites = {"packed weights": pack_weights} if has_onednn() or sample.is_cuda else {}
     if gradients and sample.is_cpu:
         exact["ReLU masks"] = mask_rectifiers
     if bfloat16 and sample.dtype == torch.float32 and fast_at_bfloat16(sample.device):
@@ -103,8 +107,10 @@ def accelerate(
     expected = _behaviour(original, sample, gradients)
     best = original
     kept: list[str] = []
+    skipped: dict[str, str] = {}
 
-    def adopt(rewrites: Rewrites, tolerance: _Tolerance) -> bool:
+    def adopt(rewrites: Rewrites, tolerance: _Tolerance) -> str | None:
+        """Keep the rewrites, or say why not."""
         nonlocal best
         try:
             candidate = _copy_sharing_weights(best)
@@ -116,21 +122,23 @@ def accelerate(
                 # With no gradient to take, a module may go a way that autocast does not cover.
                 candidate(sample)
             if not _agree(found, expected, tolerance):
-                return False
+                return "results differed"
         except OSError:
             # A full disk says nothing about the rewrite, and must not change the arithmetic.
             raise
-        except Exception:
-            return False
+        except Exception as error:
+            # Its text may be private, and this goes into reports.
+            return f"raised {type(error).__name__}"
         best = candidate
         kept.extend(rewrites)
-        return True
+        return None
 
     for rewrites, tolerance in stages:
-        if not adopt(rewrites, tolerance):
+        if adopt(rewrites, tolerance) is not None:
             for name, rewrite in rewrites.items():
-                adopt({name: rewrite}, tolerance)
-    return FastNetwork(best, kept)
+                if cause := adopt({name: rewrite}, tolerance):
+                    skipped[name] = cause
+    return FastNetwork(best, kept, skipped)
 
 
 def _copy_sharing_weights(network: Network) -> Network:

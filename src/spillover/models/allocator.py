@@ -1,46 +1,42 @@
-"""Reusing the memory of freed tensors, which glibc would give back and then fault in again."""
+"""Reusing the memory of freed tensors, which glibc would give back and then fault in again.
+
+No malloc option is set, since the caller's own could not be read and put back. glibc gives back
+only the top of a heap, so one block is held there, above room that costs nothing until it is used.
+"""
 
 import ctypes
 import platform
-import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX = -1, -2, -3, -4
-_KEEPING = {_TRIM_THRESHOLD: 2**30, _TOP_PAD: 2**27, _MMAP_MAX: 0}
-# Options cannot be read. These are the defaults, with the two thresholds where glibc itself moves
-# them once large blocks have been freed.
-_USUAL = {_TRIM_THRESHOLD: 2**26, _TOP_PAD: 2**17, _MMAP_THRESHOLD: 2**25, _MMAP_MAX: 2**16}
+# Once a block of up to 32 MiB has been freed, glibc serves that size from its heaps, unless the
+# user has set options.
+_BLOCK = 31 * 2**20
+_BLOCKS = 32
 
 _libc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_lock = threading.Lock()
-_users = 0
+if _libc:
+    _libc.malloc.argtypes, _libc.malloc.restype = [ctypes.c_size_t], ctypes.c_void_p
+    _libc.free.argtypes, _libc.free.restype = [ctypes.c_void_p], None
 
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """The options are the whole process's, so they last until the last user leaves."""
-    _join(1)
+    """For the calling thread, since each thread has its own heaps."""
+    if not _libc:
+        yield
+        return
+    _libc.free(_libc.malloc(_BLOCK))
+    *room, lid = [_libc.malloc(_BLOCK) for _ in range(_BLOCKS)]
+    for block in room:
+        _libc.free(block)
     try:
         yield
     finally:
-        _join(-1)
+        _libc.free(lid)
 
 
 def give_back_freed_memory() -> None:
     """For when the work changes. Other threads could not reuse what this one has freed."""
     if _libc:
         _libc.malloc_trim(0)
-
-
-def _join(users: int) -> None:
-    global _users
-    with _lock:
-        _users += users
-        _set(_KEEPING if _users else _USUAL)
-
-
-def _set(options: Mapping[int, int]) -> None:
-    if _libc:
-        for option, value in options.items():
-            _libc.mallopt(option, value)

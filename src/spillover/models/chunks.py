@@ -4,14 +4,19 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import nullcontext, suppress
+from functools import partial
 from itertools import pairwise
 from typing import Self, TypeVar
 
 import torch
 from torch import Tensor
 
+from spillover import thread_generators
+from spillover.models.allocator import keeping_freed_memory
 from spillover.models.devices import default_chunk
 from spillover.models.network import Network, size_of
+from spillover.randomness import draws_random_numbers
 
 Result = TypeVar("Result")
 
@@ -34,15 +39,18 @@ class Chunker:
     which makes them wait for each other after each layer, above all on a busy machine.
     """
 
-    def __init__(self, size: int, *, lanes: bool = False) -> None:
+    def __init__(self, size: int, *, lanes: bool = False, draws: bool = True) -> None:
         self.size = size
-        self._lanes = lanes
+        self._lanes, self._draws = lanes, draws
 
     @classmethod
     def for_network(cls, network: Network, sample: Tensor, size: int | None) -> Self:
         seen = network.input_size or size_of(sample)
-        lanes = sample.is_cpu and not _draws_random_numbers(network, sample)
-        return cls(size or default_chunk(sample.device, seen), lanes=lanes)
+        with torch.no_grad():
+            draws = draws_random_numbers(lambda: network(sample))
+        # Lanes would take a network's draws in no fixed order.
+        lanes = sample.is_cpu and not draws
+        return cls(size or default_chunk(sample.device, seen), lanes=lanes, draws=draws)
 
     def map(self, work: Callable[[slice], Result], count: int) -> Iterator[Result]:
         threads = torch.get_num_threads()
@@ -52,17 +60,26 @@ class Chunker:
             return
         pieces = min(lanes * math.ceil(count / self.size / lanes), count)
         bounds = pairwise(count * piece // pieces for piece in range(pieces + 1))
-        stop = threading.Event()
-        try:
-            with ThreadPoolExecutor(lanes, "lane", _open_lane, (threads // lanes, stop)) as pool:
+        stop, opened = threading.Event(), threading.Barrier(lanes + 1)
+
+        def in_lane(span: tuple[int, int]) -> list[Result]:
+            with keeping_freed_memory():
+                return list(self._in_turn(work, span))
+
+        opening = partial(_open_lane, threads // lanes, stop, opened)
+        with ThreadPoolExecutor(lanes, "lane", opening) as pool:
+            try:
                 try:
-                    for results in pool.map(lambda span: list(self._in_turn(work, span)), bounds):
-                        yield from results
+                    results = pool.map(in_lane, bounds)
+                    opened.wait()
                 finally:
-                    stop.set()
-        finally:
-            # A lane's setting is its own, but it also became the default for new threads.
-            torch.set_num_threads(threads)
+                    # A lane's setting is its own, but it also became the default for new threads.
+                    torch.set_num_threads(threads)
+                for result in results:
+                    yield from result
+            finally:
+                stop.set()
+                opened.abort()
 
     def _in_turn(self, work: Callable[[slice], Result], span: tuple[int, int]) -> Iterator[Result]:
         start, end = span
@@ -71,7 +88,8 @@ class Chunker:
                 raise CancelledError
             stop = min(start + self.size, end)
             try:
-                result = work(slice(start, stop))
+                with nullcontext() if self._draws else thread_generators.paused():
+                    result = work(slice(start, stop))
             except Exception as error:
                 if not is_out_of_memory(error) or stop - start == 1:
                     raise
@@ -81,16 +99,10 @@ class Chunker:
             start = stop
 
 
-def _open_lane(threads: int, stop: threading.Event) -> None:
+def _open_lane(threads: int, stop: threading.Event, opened: threading.Barrier) -> None:
     _lane.stop = stop
     # Asking first runs torch's lazy set-up of this thread, which would otherwise undo the setting.
     torch.get_num_threads()
     torch.set_num_threads(threads)
-
-
-@torch.no_grad()
-def _draws_random_numbers(network: Network, sample: Tensor) -> bool:
-    """Lanes would take such a network's draws in no fixed order."""
-    before = torch.get_rng_state()
-    network(sample)
-    return not torch.equal(before, torch.get_rng_state())
+    with suppress(threading.BrokenBarrierError):
+        opened.wait()

@@ -1,14 +1,16 @@
 """Which device runs a network, in what precision, and how many images at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Literal
+from contextlib import contextmanager, nullcontext
+from typing import Literal
 
 import torch
 
 from spillover.batching import images_at_once
 from spillover.errors import InputError, describe
 from spillover.models.allocator import keeping_freed_memory
+from spillover.models.direct import has_onednn
+from spillover.models.exactness import exact_on_cpu, exact_on_cuda
 
 Precision = Literal["auto", "float32"]
 
@@ -35,7 +37,9 @@ def fast_at_bfloat16(device: torch.device) -> bool:
     """Whether the hardware multiplies bfloat16 natively; emulation is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+    # Torch's releases have no public way in common to ask this.
+    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    return device.type == "cpu" and has_onednn() and bool(supported())
 
 
 def default_chunk(device: torch.device, size: tuple[int, int]) -> int:
@@ -47,32 +51,11 @@ def default_chunk(device: torch.device, size: tuple[int, int]) -> int:
 def own_modes(device: torch.device) -> Iterator[None]:
     """Leave the caller's autograd and autocast modes, and make float32 exact and repeatable."""
     with (
-        keeping_freed_memory(),
+        keeping_freed_memory() if device.type == "cpu" else nullcontext(),
         torch.inference_mode(False),
         torch.enable_grad(),
         torch.autocast(device.type, enabled=False),
-        torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
-        _exact_matrix_products(),
+        exact_on_cpu(),
+        exact_on_cuda() if device.type == "cuda" else nullcontext(),
     ):
         yield
-
-
-@contextmanager
-def _exact_matrix_products() -> Iterator[None]:
-    """Torch keeps this choice twice: for each backend, and in an older setting for all of them."""
-    libraries: list[Any] = [torch.backends.cuda, torch.backends.mkldnn]
-    backends = [library.matmul for library in libraries]
-    chosen = [backend.fp32_precision for backend in backends]
-    if not {"tf32", "bf16"} & set(chosen):
-        yield
-        return
-    overall = "highest"
-    with suppress(RuntimeError):  # It refuses to answer if only a backend's was changed.
-        overall = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest")
-    try:
-        yield
-    finally:
-        torch.set_float32_matmul_precision(overall)
-        for backend, precision in zip(backends, chosen, strict=True):
-            backend.fp32_precision = precision

@@ -4,6 +4,7 @@ Torch leaves float32 matrix products to MKL, which runs at half this speed on AM
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, cast
 
 import torch
@@ -12,10 +13,13 @@ from torch import Tensor
 
 # With fewer, the call costs more than it saves.
 _FEWEST_WEIGHTS = 2**15
-_ON_X86 = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-)
+_NO_ACTIVATION: Any = "none", [], ""
+_ON_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def has_onednn() -> bool:
+    """Whether torch was built with it, and the caller has left it on."""
+    return bool(torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled)
 
 
 class DirectKernel:
@@ -39,7 +43,7 @@ class DirectKernel:
         if call not in self._packed:
             self._packed[call] = self._pack(inputs.shape)
         outputs: Tensor = torch.ops.mkldnn._convolution_pointwise.default(
-            inputs, self._packed[call], self._bias, *self._geometry, "none", [], ""
+            inputs, self._packed[call], self._bias, *self._geometry, *_NO_ACTIVATION
         )
         return outputs
 
@@ -54,7 +58,27 @@ class DirectKernel:
 def is_worth_calling_directly(weight: Tensor) -> bool:
     """For a linear layer's weights."""
     usual = _ON_X86 and weight.is_cpu and weight.dtype in (torch.float32, torch.bfloat16)
-    return usual and not weight.requires_grad and weight.numel() >= _FEWEST_WEIGHTS
+    gains = usual and not weight.requires_grad and weight.numel() >= _FEWEST_WEIGHTS
+    return gains and has_onednn() and _multiplies(_linear_operator(), weight.dtype)
+
+
+def _linear_operator() -> Any:
+    return getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
+
+
+@cache
+def _multiplies(operator: Any, dtype: torch.dtype) -> bool:
+    """The operator is private to torch, and attacks call it outside any checked rewrite."""
+    # Small whole numbers, whose sums are exact in any order and either type.
+    inputs = (torch.arange(32, device="cpu") % 5 - 2).view(2, 4, 4).to(dtype)
+    weight, bias = inputs[1], inputs[0, 1]
+    try:
+        return all(
+            torch.equal(operator(*case, *_NO_ACTIVATION), F.linear(*case).to(dtype))
+            for case in [(inputs, weight, bias), (inputs.mT, weight.T, None)]
+        )
+    except Exception:
+        return False
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -79,9 +103,8 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         ctx.weight = weight
-        product = torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
         # Autograd would forbid changing it in place, if it knew it for a view.
-        return product.detach()
+        return _linear_operator()(inputs, weight, bias, *_NO_ACTIVATION).detach()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from spillover.randomness import private_global_state
+from spillover.randomness import draws_random_numbers
 
 Forward = Callable[[Tensor], Tensor]
 
@@ -77,9 +77,9 @@ class Replays(threading.local):
         if len(self._recordings) == _MOST_SHAPES:
             oldest = next(iter(self._recordings))
             del self._recordings[oldest], self._passes[oldest]
-        # A network that draws random numbers fails the check, and must not lose draws to it.
-        with private_global_state(), suppress(torch.OutOfMemoryError, _Unsuitable):
-            self._recordings[images.shape] = _Recording(forward, images)
+        with suppress(torch.OutOfMemoryError, _Unsuitable):
+            if not draws_random_numbers(lambda: forward(images)):
+                self._recordings[images.shape] = _Recording(forward, images)
 
 
 class _Recording:

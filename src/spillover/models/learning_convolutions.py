@@ -5,10 +5,12 @@ from functools import partial, reduce
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spillover.models import winograd
 from spillover.models.chunks import Chunker
+from spillover.models.direct import has_onednn
 from spillover.models.packing import as_linear, covers, is_plain, mirrored
 
 # Transforming a weight at every step takes as long as this many multiply-adds.
@@ -18,9 +20,24 @@ _WORTHWHILE = 0.8
 
 def speed_up_training(network: nn.Module) -> None:
     """In place. The weights keep their names and shapes."""
+    if not (has_onednn() and _winograd_is_right()):
+        return
     for module in network.modules():
         if is_plain(module) and module.groups == 1:
             module.__class__ = _LearningConv2d
+
+
+def _winograd_is_right() -> bool:
+    """It calls operators that are private to torch."""
+    inputs = torch.arange(16 * 8 * 8.0).cos().view(1, 16, 8, 8)
+    weight = torch.arange(16 * 16 * 9.0).sin().view(16, 16, 3, 3)
+    try:
+        found = winograd.WinogradKernel(weight, None, (1, 1))(inputs)
+        return torch.allclose(found, F.conv2d(inputs, weight, padding=1), atol=0.01)
+    except OSError:
+        raise
+    except Exception:
+        return False
 
 
 class _LearningConv2d(nn.Conv2d):

@@ -7,9 +7,10 @@ each. bfloat16 values are multiplied in pairs, so they are first moved next to e
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit, uintp
+from numba import uintp
 from numba.extending import overload
 
+from spillover.compiling import compiled
 from spillover.models.simd import RUN, list_nonzero, lowest_bit, nonzero_bits, prefetch
 from spillover.models.simd_sums import add_row, add_two_rows
 
@@ -17,7 +18,7 @@ WORDS = {4: 64, 2: 128}
 """The channels in a word, by the bytes in a value."""
 _MARKED, _LISTED = WORDS.values()
 
-_compiled = njit(cache=True, nogil=True)
+_compiled = compiled()
 
 
 class Marked(NamedTuple):

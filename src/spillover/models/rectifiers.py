@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from spillover.compiling import compiled
 from spillover.models.network import Network
 from spillover.models.simd import RUN, copy_marked, rectified_marks
 
@@ -23,7 +23,7 @@ _BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16}
 # With fewer values, the call costs more than it saves. With more threads, torch's kernel wins.
 _FEWEST_VALUES, _MOST_THREADS = 2**16, 2
 
-_compiled = njit(cache=True, nogil=True)
+_compiled = compiled()
 _on_trial = ContextVar("on trial", default=False)
 
 

@@ -13,9 +13,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numba import njit, uintp
+from numba import uintp
 from torch import Tensor
 
+from spillover.compiling import compiled
 from spillover.models.nonzeros import WORDS, add_word, find_nonzeros
 from spillover.models.simd import RUN, compiles_with, prefetch
 from spillover.models.simd_sums import for_interleaving, load_sums, store_sums
@@ -24,7 +25,7 @@ _PIXELS_AT_ONCE = 256
 _VALUES_SAMPLED = 509
 _CACHE_LINE, _LINES_AHEAD = 64, 3
 
-_compiled = njit(cache=True, nogil=True)
+_compiled = compiled()
 
 
 class _Costs(NamedTuple):

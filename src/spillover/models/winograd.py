@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numba import njit, uintp
+from numba import uintp
 from torch import Tensor
 
+from spillover.compiling import compiled
 from spillover.models.direct import DirectKernel
 from spillover.models.simd import compiles_with
 
@@ -43,7 +44,7 @@ _AT, _G, _BT = _transforms()
 _A = np.ascontiguousarray(np.pad(_AT.T, ((0, 0), (0, _PATCH - _TILE))))
 # G w Gᵀ, as one product with the nine taps.
 _GG = np.kron(_G, _G)
-_compiled = njit(cache=True, nogil=True, fastmath={"contract"})
+_compiled = compiled(fastmath={"contract"})
 
 
 def relative_time(

@@ -26,7 +26,7 @@ from spillover.models.stored import ModelCard, ModelFolder
 from spillover.models.training import train_network
 from spillover.progress import Advance
 from spillover.randomness import Draws
-from spillover.storage import cache_folder, key_of, remove_partial_files
+from spillover.storage import cache_folder, key_of, make_in_cache, remove_partial_files
 from spillover.study.images import Images
 from spillover.study.models import Untrained
 from spillover.study.sources import NamedPipeline
@@ -63,7 +63,7 @@ class FitUnit:
         """Training images are too many to read ahead."""
 
     def run(self, _inputs: None, advance: Advance) -> None:
-        self.folder.path.mkdir(parents=True, exist_ok=True)
+        make_in_cache(self.folder.path)
         with FileLock(self.folder.path / ".lock"):
             if not self.folder.complete:
                 remove_partial_files(self.folder.path)
