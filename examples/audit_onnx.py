@@ -38,4 +38,5 @@ status = spillover(
     "--fail-above 0.2 "
     "--surrogate small-cnn:epochs=4,noise=0.25 --eps 32/255 --defence median --limit 50"
 )
-print({0: "The gate passed.", 1: "The gate failed: exposure is above 20%."}[status])
+# An ONNX file meets no white-box attack, so its gate can fail, but cannot pass.
+print({1: "The gate failed: exposure is above 20%.", 4: "The audit was inconclusive."}[status])

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,8 @@ from spillover.study.settings import Study
 class RunFailed(ModelError):
     """Some models failed. `results` holds what the others gave."""
 
-    def __init__(self, results: Results) -> None:
-        causes = " ".join(
-            f"{name} failed: {why}." for name, why in results.manifest.failures.items()
-        )
+    def __init__(self, results: Results, failures: Mapping[str, str]) -> None:
+        causes = " ".join(f"{name} failed: {why}." for name, why in failures.items())
         super().__init__(
             f"{causes} All other results are saved in {results.folder.path}. After a fix, the same "
             "command does only what is missing."
@@ -45,27 +44,47 @@ def run(
     study = study if isinstance(study, Study) else load_study(study)
     folder = RunFolder(Path(out).expanduser())
     with locked(folder):
-        run_study(study, folder, command or study.command(folder.path), Progress(quiet=quiet))
+        command = command or study.command(folder.path)
+        failures = run_study(study, folder, command, Progress(quiet=quiet))
         results = Results.open(folder.path)
         save_run_outputs(results)
-    if results.manifest.failures:
-        raise RunFailed(results)
+    if failures:
+        raise RunFailed(results, failures)
     return results
 
 
 def audit(
-    target: Any, data: Any, out: str | Path, *, quiet: bool = False, **options: Any
+    target: Any,
+    data: Any,
+    out: str | Path,
+    *,
+    quiet: bool = False,
+    command: str | None = None,
+    **options: Any,
 ) -> Results:
     """Measure how exposed one classifier is, and what each mitigation gains, into the folder `out`.
 
-    `options` are those of `spillover audit`, plural where they repeat.
+    `options` are those of `spillover audit`, plural where they repeat. With `fail_above` and no
+    `limit`, images are added until the interval lies on one side of it, or none are left.
 
         >>> results = audit(pipeline, "photos/test", "audit", train="photos/train")
+        >>> results.verdict.gate
     """
     arguments = [*map(_as_argument, (target, data, out))]
     arguments += [f"{name}={_as_argument(value)}" for name, value in options.items()]
-    command = f"sp.audit({', '.join(arguments)})"
-    return run(audit_study(target, data, **options), out, quiet=quiet, command=command)
+    command = command or f"sp.audit({', '.join(arguments)})"
+    folder = RunFolder(Path(out).expanduser())
+    images = folder.read_manifest().data.images if folder.manifest_file.is_file() else 0
+    while True:
+        study = audit_study(target, data, at_least=images, **options)
+        results = run(study, out, quiet=quiet, command=command)
+        assert study.audit is not None
+        verdict, used = results.verdict, results.manifest.data.images
+        more_at_hand = study.limit == used < study.audit.available and not options.get("limit")
+        if verdict.gaps or not (verdict.undecided and more_at_hand):
+            return results
+        images = min(2 * used, study.audit.available)
+        Progress(quiet=quiet).say(f"{verdict.undecided.cause} Going on to {images:,} images.")
 
 
 def _as_argument(value: Any) -> str:

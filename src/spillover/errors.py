@@ -40,6 +40,11 @@ def describe(error: BaseException) -> str:
     return text if isinstance(error, InputError | ModelError) else f"{type(error).__name__}: {text}"
 
 
+def shareable(cause: str) -> str:
+    """A failure's cause without its exception's text, which may hold a key or a path."""
+    return cause.partition(": ")[0]
+
+
 def printable(text: str) -> str:
     """Text without the control characters that a terminal would act on."""
     return "".join(letter if letter.isprintable() else " " for letter in text)

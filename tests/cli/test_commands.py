@@ -69,6 +69,7 @@ def test_the_reports_command_repeats_the_run(spillover, photos, tmp_path):
         (["--target", f"{PLUGIN}:fourth"], "not defined"),
         (["--data", "nowhere"], "does not exist"),
         (["--limit", "0"], "limit"),
+        (["--limit", "5", "--limit=6"], "--limit takes one value"),
         (["--norm", "l2"], "no default budget"),
         (["--device", "abacus"], "cannot be used"),
         (["--size", "20"], "fails on a 20×20 image"),
@@ -77,7 +78,8 @@ def test_the_reports_command_repeats_the_run(spillover, photos, tmp_path):
     ],
 )
 def test_bad_input_is_named_before_any_work(spillover, photos, tmp_path, options, cause):
-    status, _, errors = spillover("run", "--data", photos, *MODELS, *options, "--out", "run")
+    data = () if "--data" in options else ("--data", photos)
+    status, _, errors = spillover("run", *data, *MODELS, *options, "--out", "run")
     assert status == 2
     assert cause in errors.splitlines()[-1]
     assert not (tmp_path / "run").exists()
@@ -193,3 +195,15 @@ def test_an_audits_threshold_decides_its_status(spillover, photos, tmp_path):
     gate = "--fail-above", 0.5
     assert spillover(*audit, *gate, "--eps", "16/255", "--out", "audit")[0] == 1
     assert spillover(*audit, *gate, "--eps", "1/255", "--out", "audit")[0] == 0
+    assert spillover(*audit, "--fail-above", 0.1, "--eps", "1/255", "--out", "audit")[0] == 4
+    status, _, errors = spillover(*audit, "--target", f"{PLUGIN}:third", "--out", "audit")
+    assert (status, "--target takes one value" in errors) == (2, True)
+
+
+def test_a_long_run_gives_its_size_and_time_before_crafting(spillover, photos, monkeypatch):
+    monkeypatch.setattr("spillover.study.forecast._LONG_PIXELS", 1)
+    options = "--attack", "sim", "--defence", "randp:passes=2", "--out", "run"
+    _, _, errors = spillover("run", "--data", photos, *MODELS, *options)
+    # Five copies for ten steps; and two sets, on two models, asked once and then twice.
+    assert f"{12 * 50} gradient passes and {12 * 2 * 2 * 3} predictions" in errors
+    assert errors.index("will take roughly") < errors.index("Crafting")

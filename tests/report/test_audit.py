@@ -1,7 +1,9 @@
 """An audit's opening, on a run whose lost images are written out as sets of numbers."""
 
+import json
 import re
 
+import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
@@ -35,10 +37,11 @@ def audited(folder, fail_above=None, without=()):
         ("clean", "", 0, {"none": [], JPEG: [range(96, 100)], "blur": []}),
         ("noise", "", SMALL, {"none": [range(5)]}),
         ("dim", "cnn", SMALL, {"none": [range(10)], JPEG: [range(5)], "blur": [range(10)]}),
+        ("apgd", "mine", SMALL, {"none": [range(10)], JPEG: [range(5)], "blur": [range(10)]}),
         ("noise", "", EPS, {"none": [range(14)]}),
         ("dim", "cnn", EPS, {"none": [range(20)], JPEG: [range(10)], "blur": [range(20)]}),
         ("square", "mine", EPS, {"none": [range(10, 40)], JPEG: [], "blur": [range(10, 40)]}),
-        ("apgd", "mine", EPS, {"none": [range(30, 60)], JPEG: [], "blur": [range(30, 58)]}),
+        ("apgd", "mine", EPS, {"none": [range(60)], JPEG: [], "blur": [range(30, 58)]}),
         ("via jpeg", "mine", EPS, {"none": [range(55, 65)], JPEG: [range(5, 64)]}),
         ("via blur", "mine", EPS, {"none": [range(65, 70)], "blur": [range(70)]}),
     ]:
@@ -55,9 +58,9 @@ def words(results):
 def test_exposure_is_each_images_worst_case_by_attacker(tmp_path):
     results = audited(tmp_path)
     rates = results.exposure.set_index(["eps", "attacker"]).success_rate
-    assert dict(rates[SMALL]) == {"any": 0.1, "transfer": 0.1, "noise": 0.05}
+    assert dict(rates[SMALL]) == {"any": 0.1, "transfer": 0.1, "white-box": 0.1, "noise": 0.05}
     assert dict(rates[EPS]) == pytest.approx(
-        {"any": 0.7, "transfer": 0.2, "queries": 0.3, "white-box": 0.4, "noise": 0.14}
+        {"any": 0.7, "transfer": 0.2, "queries": 0.3, "white-box": 0.7, "noise": 0.14}
     )
     assert exposure(results) == pytest.approx(0.7)
     assert "Plain noise of the same size gets 14.0%, which explains 20% of" in words(results)
@@ -104,13 +107,67 @@ def test_an_untested_aware_attacker_is_not_called_beaten(tmp_path):
 
 @pytest.mark.parametrize(
     ("limit", "verdict", "close"),
-    [(0.2, "fails", False), (0.69, "fails", True), (0.7, "passes", True), (1, "passes", False)],
+    [(0.2, "fails", False), (0.69, "fails", True), (0.79, "passes", False), (1, "passes", False)],
 )
 def test_the_gate_is_stated_as_the_command_decides_it(tmp_path, limit, verdict, close):
     results = audited(tmp_path, fail_above=limit)
     assert words(results).startswith(f"The gate {verdict}: the exposure of 70.0%")
     assert (exposure(results) > limit) == (verdict == "fails")
     assert ("other images could change" in words(results)) == close
+
+
+@pytest.mark.parametrize("limit", [0.7, 0.78])
+def test_a_limit_inside_the_interval_is_inconclusive_in_every_first_line(tmp_path, limit):
+    assert limit < binomtest(70, 100).proportion_ci(method="wilson").high < 0.79
+    results = audited(tmp_path, fail_above=limit)
+    export(results)
+    with pytest.raises(InputError, match="inconclusive"):
+        exposure(results)
+    texts = [(tmp_path / name).read_text("utf-8") for name in ("report.md", "tables.tex")]
+    page = (tmp_path / "report.html").read_text("utf-8")
+    texts += [page.partition("<h1>")[2], (tmp_path / "audit.json").read_text(), printed(results)]
+    for first_line in (text.splitlines()[0] for text in texts):
+        assert re.search("Inconclusive: The limit .* inside .* Give .*data more images", first_line)
+    assert pd.read_csv(tmp_path / "results.csv").audit.str.startswith("Inconclusive").all()
+    assert "The gate passes" not in page
+
+
+def test_audit_json_holds_the_verdict_and_each_budgets_exposure(tmp_path):
+    export(audited(tmp_path, fail_above=0.9), "csv")
+    stored = json.loads((tmp_path / "audit.json").read_text())
+    low, high = binomtest(70, 100).proportion_ci(method="wilson")
+    assert (stored["verdict"], stored["not_tested"]) == ("pass", ["Patches & stickers."])
+    assert [row["eps"] for row in stored["exposure"]] == [SMALL, EPS]
+    assert stored["exposure"][1] == pytest.approx(
+        {"eps": EPS, "rate": 0.7, "low": low, "high": high, "n": 100}
+    )
+
+
+@pytest.mark.parametrize(
+    ("apgd", "square", "dead", "limit", "gate", "cause"),
+    [
+        (lost(range(10)), lost(range(1, 12)), [], 0.5, "pass", None),
+        (lost(range(10)), lost(range(14)), [], 0.5, "inconclusive", "may be masked"),
+        (lost(range(30)), lost(range(30, 40)), [], 0.6, "inconclusive", "may be masked"),
+        (lost(range(10)), lost(range(60)), [], 0.5, "fail", "may be masked"),
+        (lost(range(10)), lost(range(14)), [], None, None, "may be masked"),
+        (lost(range(10)), lost(), range(14), 0.5, "pass", None),
+        (lost(range(10)), lost(), range(14), 0.18, "inconclusive", "not finite on 4 images"),
+        (lost(range(10)), lost(), range(20), None, None, "not finite on 10 images"),
+        ([-3] * 20 + lost()[20:], lost(), [], 0.5, "inconclusive", "no answer on 20"),
+    ],
+)
+def test_an_attack_that_did_not_work_is_no_evidence(
+    tmp_path, apgd, square, dead, limit, gate, cause
+):
+    answers = {cell("clean", "mine"): lost()}
+    answers |= {cell("apgd", "mine", "mine"): apgd, cell("square", "mine", "mine"): square}
+    audit = AuditRecord(target="mine", fail_above=limit)
+    results = write_run(tmp_path, [0] * 110, answers, dead=dead, facts=FACTS, audit=audit)
+    headline = opening(Focus(results)).headline
+    assert results.verdict.gate == gate
+    assert ("at least" in headline) == bool(cause)
+    assert (cause or "") in headline
 
 
 def test_an_unmeasured_exposure_never_passes(tmp_path):

@@ -29,10 +29,10 @@ def run(tmp_path_factory):
 def test_success_is_a_share_of_the_images_right_when_clean(tmp_path):
     answers = {cell("clean", "vit"): [0, 0, 0, 0, 1, 1], cell("fgsm", "vit"): [1, -1, -2, 0, 0, 1]}
     row = only(write_run(tmp_path, ZEROS, answers, dead=[1, 2]).table, attack="fgsm")
-    assert (row.n, row.n_correct, row.successes, row.success_rate) == (6, 4, 3, 0.75)
-    wilson = proportion_confint(3, 4, method="wilson")
+    assert (row.n, row.n_correct, row.successes, row.success_rate) == (6, 4, 2, 0.5)
+    wilson = proportion_confint(2, 4, method="wilson")
     assert (row.success_low, row.success_high) == pytest.approx(wilson)
-    assert (row.clean_accuracy, row.adversarial_accuracy, row.success_all) == (4 / 6, 2 / 6, 4 / 6)
+    assert (row.clean_accuracy, row.adversarial_accuracy, row.success_all) == (4 / 6, 2 / 6, 3 / 6)
     assert (row.retention, row.relative_drop) == (0.5, 0.5)
     assert (row.abstentions, row.dead_gradients, row.gradient_passes) == (1, 2, 4)
 

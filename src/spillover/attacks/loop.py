@@ -35,7 +35,7 @@ class Task:
 class Crafted:
     images: Tensor
     dead_gradients: Tensor
-    """Marks the images whose gradient was zero or not finite at some step."""
+    """See `State.dead`."""
     passes: int
 
 
@@ -107,7 +107,7 @@ class GradientAttacker(Attacker):
         estimate: Gradient = partial(self._gradient, state=state)
         for estimator in recipe.estimators:
             estimate = partial(estimator, estimate, state=state)
-        direction = estimate(images)
+        direction = state.threat.allowed(estimate(images))
         size = mean_size(direction)
         state.dead = (size == 0) | ~size.isfinite() | state.dead
         direction = direction.nan_to_num(0, 0, 0)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from spillover.attacks.objectives import margin
 from spillover.attacks.parts import Query, Scores, State
+from spillover.models.classifier import has_answer
 from spillover.specs import Probability
 from spillover.tensors import each_image
 
@@ -33,15 +34,20 @@ class Square(Query):
 
     def __call__(self, scores: Scores, state: State) -> Tensor:
         clean, eps = state.clean, state.threat.eps
-        _, channels, height, width = clean.shape
+        channels, (height, width) = state.threat.channels(clean), clean.shape[2:]
 
         def margin_at(change: Tensor, rows: Tensor) -> Tensor:
             logits = scores((clean[rows] + change).clamp_(0, 1))
-            return margin(logits, state.labels[rows], state.targeted)
+            # A query that got no answer is neither a success nor a step toward one.
+            margins, answered = logits.new_full((len(rows),), torch.inf), has_answer(logits)
+            if answered.any():
+                margins[answered] = margin(logits, state.labels[rows], state.targeted)[answered]
+            return margins
 
         stripes = state.draws.fork("stripes").signs(channels, 1, width).to(clean) * eps
         changes = stripes.repeat(1, 1, height, 1)
         margins = margin_at(changes, torch.arange(len(clean), device=clean.device))
+        informed = torch.zeros_like(margins, dtype=torch.bool)
         for query in range(1, self.queries):
             if not len(rows := (margins >= 0).nonzero()[:, 0]):
                 break
@@ -59,7 +65,10 @@ class Square(Query):
             same = ((current == colour) | ~inside).flatten(1).all(1)
             proposed = colour.where(~each_image(same, colour), -colour).where(inside, current)
             better = (found := margin_at(proposed, rows)) < margins[rows]
+            informed[rows] |= (found - margins[rows]).nan_to_num(0, 0, 0) != 0
             changes[rows[better]], margins[rows[better]] = proposed[better], found[better]
+        if self.queries > 1:
+            state.dead = ~informed & (margins >= 0)
         return (clean + changes).clamp_(0, 1)
 
     def _side(self, query: int, height: int, width: int) -> int:

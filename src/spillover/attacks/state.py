@@ -47,7 +47,7 @@ class State:
     margin: Tensor = field(init=False)
     """Likewise its margin, which is negative where the surrogate is fooled."""
     dead: Tensor | bool = False
-    """Marks the images whose gradient was zero or not finite at some step."""
+    """Marks the images whose gradient was ever zero or not finite, or whose scores never moved."""
     memory: dict[str, Any] = field(default_factory=dict)
     """For whatever a part keeps from one step to the next, under its name."""
 

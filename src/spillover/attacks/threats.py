@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -35,6 +36,14 @@ class Threat(ABC):
     @abstractmethod
     def _round(self, levels: Tensor) -> Tensor:
         """A change, counted in 8-bit levels, as whole levels that stay inside the ball."""
+
+    def channels(self, images: Tensor) -> int:
+        """How many channels may change apart from each other."""
+        return images.shape[1]
+
+    def allowed(self, direction: Tensor) -> Tensor:
+        """The part of a direction that a change can follow."""
+        return direction
 
     def project(self, images: Tensor, clean: Tensor) -> Tensor:
         return (clean + self._confine(images - clean)).clamp_(0, 1)
@@ -99,8 +108,45 @@ class L2(Threat):
         return whole.to(levels.dtype).to(levels.device).view(levels.shape) * levels.sign()
 
 
+@dataclass(frozen=True)
+class Grey(Threat):
+    """`ball` in the one channel of grey images, which a batch repeats three times."""
+
+    ball: Threat
+
+    def channels(self, images: Tensor) -> int:
+        return 1
+
+    def allowed(self, direction: Tensor) -> Tensor:
+        return _in_one_channel(lambda channel: channel, direction)
+
+    def steepest(self, direction: Tensor) -> Tensor:
+        return _in_one_channel(self.ball.steepest, direction)
+
+    def per_pixel(self, length: float, images: Tensor) -> float:
+        return self.ball.per_pixel(length, images[:, :1])
+
+    def random_change(self, images: Tensor, draws: Draws) -> Tensor:
+        return _in_one_channel(lambda channel: self.ball.random_change(channel, draws), images)
+
+    def _confine(self, change: Tensor) -> Tensor:
+        return _in_one_channel(self.ball._confine, change)
+
+    def _round(self, levels: Tensor) -> Tensor:
+        return _in_one_channel(self.ball._round, levels)
+
+
+def _in_one_channel(change: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    return change(images.mean(1, keepdim=True)).repeat(1, images.shape[1], 1, 1)
+
+
 def _length(change: Tensor) -> Tensor:
     return each_image(change.flatten(1).square().sum(1).sqrt(), change)
 
 
 THREATS: dict[str, type[Threat]] = {"linf": Linf, "l2": L2}
+
+
+def threat_for(norm: str, eps: float, *, grey: bool) -> Threat:
+    ball = THREATS[norm](eps)
+    return Grey(eps, ball) if grey else ball

@@ -6,6 +6,8 @@ import shlex
 import sys
 import traceback
 import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, NoReturn
 
@@ -13,6 +15,7 @@ import typer
 
 from spillover import __version__
 from spillover.cli import options as opt
+from spillover.cli.repeats import SingleValues
 from spillover.cli.verify import verify
 from spillover.errors import InputError, ModelError, printable
 
@@ -24,7 +27,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-TOO_EXPOSED, BAD_INPUT, MODEL_FAILED, CRASHED, INTERRUPTED = 1, 2, 3, 70, 130
+command = partial(app.command, cls=SingleValues)
+
+BAD_INPUT, MODEL_FAILED, CRASHED, INTERRUPTED = 2, 3, 70, 130
+GATE_STATUSES: dict[str | None, int] = {"pass": 0, "fail": 1, "inconclusive": 4}
 _RESUME = "Finished work is kept: run the same command to go on."
 
 
@@ -43,15 +49,16 @@ def _spillover(
     """Measure how well adversarial examples carry over from one image classifier to others."""
 
 
-@app.command()
+@command()
 def demo(out: opt.Out = Path("runs/demo")) -> None:
     """Attack small networks and HOG classifiers on bundled digits. Nothing is downloaded."""
     from spillover.study.demo import demo_study
 
-    _run_and_print(demo_study(), out, shlex.join(["spillover", "demo", "--out", str(out)]))
+    typed = shlex.join(["spillover", "demo", "--out", str(out)])
+    _run_and_print(lambda api: api.run(demo_study(), out, command=typed), out)
 
 
-@app.command()
+@command()
 def run(
     out: opt.Out,
     study: opt.StudyFile = None,
@@ -94,18 +101,19 @@ def run(
 
     del given["out"]
     given["swap"] = parse_swaps(swap or [])
-    command = _as_typed() if study else None
-    _run_and_print(load_study(given.pop("study", None), **given), out, command)
+    loaded = load_study(given.pop("study", None), **given)
+    _run_and_print(lambda api: api.run(loaded, out, command=_as_typed() if study else None), out)
 
 
-@app.command()
+@command()
 def audit(
     target: Annotated[str, typer.Option(metavar="M", help="The classifier to audit.")],
     data: Annotated[str, typer.Option(metavar="PATH", help="Images that it has not seen.")],
     out: opt.Out,
     train: opt.Train = None,
     fail_above: Annotated[
-        float | None, typer.Option(metavar="RATE", help="Exit with 1 if exposure passes this.")
+        float | None,
+        typer.Option(metavar="RATE", help="Exit with 1 above this exposure, or 4 if in doubt."),
     ] = None,
     eps: Annotated[opt.Names, typer.Option(metavar="E", help="A budget, such as 8/255.")] = None,
     defences: opt.Defences = None,
@@ -125,24 +133,21 @@ def audit(
 ) -> None:
     """Measure how exposed your classifier is, and what each mitigation gains."""
     given = {name: value for name, value in locals().items() if value is not None}
-    from spillover.study.audit import audit_study
+    from spillover.study.audit import checked_audit
 
-    del given["out"]
-    results = _run_and_print(audit_study(**given), out, _as_typed())
-    from spillover.report.audit import exposure
-
-    if fail_above is not None and exposure(results) > fail_above:
-        raise typer.Exit(TOO_EXPOSED)
+    checked_audit(**{n: v for n, v in given.items() if n not in ("out", "surrogates", "queries")})
+    _run_and_print(lambda api: api.audit(**given, command=_as_typed()), out)
 
 
-app.command()(verify)
+command()(verify)
 
 
 def _as_typed() -> str:
     return shlex.join(["spillover", *sys.argv[1:]])
 
 
-def _run_and_print(study: Any, out: Path, command: str | None) -> Any:
+def _run_and_print(work: Callable[[Any], Any], out: Path) -> NoReturn:
+    """`work` is handed the `api` module. A gate decides the status, even after a failure."""
     from rich.console import Console
 
     from spillover import api
@@ -150,19 +155,22 @@ def _run_and_print(study: Any, out: Path, command: str | None) -> Any:
 
     # The libraries' objects are then skipped by the collection that frees each model.
     gc.freeze()
+    failure = None
     try:
-        results = api.run(study, out, command=command)
-    except api.RunFailed as failure:
-        print_results(failure.results, Console())
-        raise
+        results = work(api)
+    except api.RunFailed as error:
+        results, failure = error.results, error
     except KeyboardInterrupt:
         _stop(f"Interrupted. {_RESUME}", INTERRUPTED)
     print_results(results, Console())
     print(f"\nReport: {printable(str(out / 'report.html'))}")
-    return results
+    gate = results.verdict.gate if results.manifest.audit else None
+    if failure:
+        _stop(f"Error: {failure}", GATE_STATUSES.get(gate) or MODEL_FAILED)
+    sys.exit(GATE_STATUSES.get(gate, 0))
 
 
-@app.command()
+@command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
     format: Annotated[
@@ -181,7 +189,7 @@ def report(
         print(f"Saved {file}", file=sys.stderr)
 
 
-@app.command()
+@command()
 def train(
     model: Annotated[str, typer.Argument(help="A network's name, or a hog-* target.")],
     data: Annotated[str, typer.Option(metavar="PATH", help="The training images.")],
@@ -208,7 +216,7 @@ def train(
     print(f"{model} was {folder.card().training}, and saved in {out}.")
 
 
-@app.command("list")
+@command("list")
 def list_names(
     kind: Annotated[Literal["attacks", "defences", "presets"] | None, typer.Argument()] = None,
 ) -> None:

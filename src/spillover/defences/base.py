@@ -27,6 +27,11 @@ class Defence(ABC):
     """Whether its predictions depend on the draws."""
 
     @property
+    def cost(self) -> int:
+        """How often it asks a model about each image."""
+        return 1
+
+    @property
     def models(self) -> tuple[str, ...]:
         """The names of the networks that `predict` must be given as `helpers`."""
         return ()
@@ -35,7 +40,7 @@ class Defence(ABC):
     def predict(
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
     ) -> NDArray[np.int64]:
-        """The class index, or `ABSTAIN`, of each of N×H×W×3 images."""
+        """The class index, `ABSTAIN` or `NO_ANSWER` of each of N×H×W×3 images."""
 
 
 class Transparent(Defence):

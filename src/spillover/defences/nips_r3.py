@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from spillover.defences.base import NO_HELPERS, Defence, Helpers, Pixels
 from spillover.defences.jpeg import Jpeg
 from spillover.geometry import sample, turned
-from spillover.models.classifier import Classifier, to_images
+from spillover.models.classifier import Classifier, to_images, top_class
 from spillover.randomness import Draws
 
 View = Literal["A", "B", "C", "D"]
@@ -55,6 +55,10 @@ class NipsR3(Defence):
     random = True
 
     @property
+    def cost(self) -> int:
+        return len(ENSEMBLE) if self.ensemble else len(get_args(View))
+
+    @property
     def models(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(member.model for member in ENSEMBLE)) if self.ensemble else ()
 
@@ -70,7 +74,7 @@ class NipsR3(Defence):
                 * classifier.logits(images)
                 for view, images in views.items()
             ]
-        return torch.stack(terms).sum(0).argmax(1).numpy()
+        return top_class(torch.stack(torch.broadcast_tensors(*terms)).sum(0))
 
 
 def _views(pixels: Pixels, draws: Draws) -> dict[View, Tensor]:

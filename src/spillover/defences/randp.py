@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spillover.defences.base import NO_HELPERS, Helpers, Pixels, Transparent
-from spillover.models.classifier import Classifier, to_images
+from spillover.models.classifier import Classifier, to_images, top_class
 from spillover.randomness import Draws
 from spillover.specs import Count
 
@@ -34,6 +34,10 @@ class RandP(Transparent):
     random = True
     moves_pixels = True
 
+    @property
+    def cost(self) -> int:
+        return self.passes
+
     def predict(
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
     ) -> NDArray[np.int64]:
@@ -41,8 +45,8 @@ class RandP(Transparent):
         total = torch.zeros(())
         for index in range(self.passes):
             padded = self.view(images, draws.fork("randp", index))
-            total = total + classifier.logits(padded, resize=False).softmax(1)
-        return total.argmax(1).numpy()
+            total = total + classifier.logits(padded, resize=False).softmax(1).nan_to_num()
+        return top_class(total)
 
     def view(self, images: Tensor, draws: Draws) -> Tensor:
         _, _, height, width = images.shape

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from spillover.defences.base import ABSTAIN, NO_HELPERS, Helpers, Pixels, Transparent
 from spillover.errors import InputError
-from spillover.models.classifier import Classifier, to_images
+from spillover.models.classifier import NO_ANSWER, Classifier, has_answer, to_images
 from spillover.randomness import Draws
 from spillover.specs import Count, Positive
 
@@ -45,6 +45,10 @@ class Smoothing(Transparent):
                 f"unanimous vote has p > {_SIGNIFICANCE}. Use at least {_FEWEST_COPIES} copies."
             )
 
+    @property
+    def cost(self) -> int:
+        return self.copies
+
     def predict(
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
     ) -> NDArray[np.int64]:
@@ -52,11 +56,14 @@ class Smoothing(Transparent):
         votes = torch.zeros((), dtype=torch.int64)
         for index in range(self.copies):
             logits = classifier.logits(self.view(images, draws.fork("smoothing", index)))
-            votes = votes + F.one_hot(logits.argmax(1), logits.shape[1])
+            votes = (
+                votes + F.one_hot(logits.argmax(1), logits.shape[1]) * has_answer(logits)[:, None]
+            )
 
-        first, second = votes.topk(2).values.numpy().T
+        first, second = F.pad(votes, (0, 1)).topk(2).values.numpy().T
         p_values = 2 * bdtr(second, first + second, 0.5)
-        return np.where(p_values > _SIGNIFICANCE, ABSTAIN, votes.argmax(1).numpy())
+        winners = np.where(p_values > _SIGNIFICANCE, ABSTAIN, votes.argmax(1).numpy())
+        return np.where(first > 0, winners, NO_ANSWER)
 
     def view(self, images: Tensor, draws: Draws) -> Tensor:
         return images.add(draws.normal(*images.shape[1:]), alpha=self.sigma)

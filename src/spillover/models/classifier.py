@@ -10,6 +10,8 @@ from torch import Tensor
 
 from spillover.randomness import Draws
 
+NO_ANSWER = -3
+
 
 class Classifier(ABC):
     """A network, a HOG pipeline or a user's function, as defences and studies see it."""
@@ -24,11 +26,22 @@ class Classifier(ABC):
         pixels clips and rounds them, and one that gives only labels scores its label far above the
         rest. Images of another size are resized to the study's; with `resize=False` a network that
         accepts any size sees them enlarged by the same proportion instead.
+
+        An image that got no answer has a row of NaN, which may be one wide if no image got one.
         """
 
     def predict(self, pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
-        """The class index of each of N×H×W×3 images."""
-        return self.logits(to_images(pixels)).argmax(1).numpy()
+        """The class index, or `NO_ANSWER`, of each of N×H×W×3 images."""
+        return top_class(self.logits(to_images(pixels)))
+
+
+def has_answer(scores: Tensor) -> Tensor:
+    """Which rows favour a class. A failed call gives NaN, infinities or one value throughout."""
+    return (scores.amax(1) > scores.amin(1)) & scores.isfinite().any(1)
+
+
+def top_class(scores: Tensor) -> NDArray[np.int64]:
+    return scores.argmax(1).where(has_answer(scores), NO_ANSWER).cpu().numpy()
 
 
 def trial_images(size: tuple[int, int]) -> Tensor:

@@ -21,15 +21,15 @@ UNAWARE, AWARE = "unaware", "aware"
 
 
 def exposure(results: "Results") -> float:
-    """The highest worst-case success on the undefended target, over the budgets."""
-    rates = results.exposure.success_rate[results.exposure.attacker == ANY].dropna()
-    if rates.empty:
-        # NaN would compare below every threshold, and so pass the gate.
-        raise InputError(
-            f"The exposure was not measured: {results.folder.path} is not an audit, or its target "
-            "has no attacked image that it got right when clean. Check the labels and the target."
-        )
-    return float(rates.max())
+    """The highest worst-case success on the undefended target, over the budgets.
+
+    An inconclusive audit raises `InputError`, since any number might pass the caller's own gate.
+    """
+    verdict = results.verdict
+    if verdict.doubt:
+        state = "is inconclusive" if verdict.worst else "was not measured"
+        raise InputError(f"The exposure {state}. {verdict.doubt}")
+    return float(verdict.worst.success_rate)
 
 
 def by_attacker(outcomes: Outcomes, target: str | None) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from spillover.report.audit import ANY, AWARE, QUERIES, TRANSFER, UNAWARE, WHITE
 from spillover.report.findings import margin
 from spillover.report.focus import Focus, highest, where
 from spillover.report.layout import Finding
+from spillover.report.verdict import Verdict
 from spillover.report.wording import NORMS, budget, interval, listed, percent, points
 from spillover.study.manifest import NOISE, AuditRecord
 
@@ -15,25 +16,42 @@ _MOST_NAMES = 8
 
 
 def finding(focus: Focus, audit: AuditRecord) -> Finding:
-    worst = highest(where(focus.results.exposure, attacker=ANY), "success_rate")
-    if worst is None:
-        cause = "It has no attacked image that it got right when clean."
-        gate = ["The gate cannot pass."] * (audit.fail_above is not None)
-        headline = f"The exposure of {audit.target} was not measured"
-        return Finding(headline, [" ".join([cause, *gate])])
+    verdict = focus.results.verdict
+    if (worst := verdict.worst) is None:
+        return Finding(headline(focus), [" ".join(_gate(audit, verdict)) or _LOWER_BOUND])
     paragraphs = [
-        [*_gate(audit, worst)],
+        [*_gate(audit, verdict)],
         [*_exposure(focus)],
         [*_attackers(focus, worst), *_noise(focus, worst)],
         [*_mitigations(focus)],
-        [_LOWER_BOUND, *["Not tested:"] * bool(audit.untested)],
+        [_LOWER_BOUND, "Not tested:"] if not_tested(focus) else [_LOWER_BOUND],
     ]
-    return Finding(
-        f"{audit.target} can be fooled on {percent(worst.success_rate)}% of the images that it "
-        f"gets right, {focus.at(worst.eps)}",
-        [" ".join(sentences) for sentences in paragraphs if sentences],
-        audit.untested,
+    texts = [" ".join(sentences) for sentences in paragraphs if sentences]
+    return Finding(headline(focus), texts, not_tested(focus))
+
+
+def headline(focus: Focus) -> str:
+    """The exposure, after the cause and the remedy of any doubt about it."""
+    audit, verdict = focus.manifest.audit, focus.results.verdict
+    assert audit is not None
+    if (worst := verdict.worst) is None:
+        return f"Inconclusive: {verdict.doubt} Its exposure was not measured"
+    at_least = "at least " if verdict.gaps and worst.success_rate < 1 else ""
+    exposure = (
+        f"{audit.target} can be fooled on {at_least}{percent(worst.success_rate)}% of the images "
+        f"that it gets right, {focus.at(worst.eps)}"
     )
+    if verdict.doubt is None:
+        return exposure
+    if verdict.gate == "fail":
+        return f"{exposure}. {verdict.doubt}".removesuffix(".")
+    return f"Inconclusive: {verdict.doubt} So far, {exposure}"
+
+
+def not_tested(focus: Focus) -> list[str]:
+    assert focus.manifest.audit is not None
+    gaps = [f"All that the target allows. {gap}" for gap in focus.results.verdict.gaps]
+    return [*gaps, *focus.manifest.audit.untested]
 
 
 def aware_budget(focus: Focus) -> float:
@@ -42,17 +60,22 @@ def aware_budget(focus: Focus) -> float:
     return float(max(where(rows, attacker=AWARE).eps, default=rows.eps.max()))
 
 
-def _gate(audit: AuditRecord, worst: Any) -> Iterator[str]:
+def _gate(audit: AuditRecord, verdict: Verdict) -> Iterator[str]:
     if audit.fail_above is None:
         return
-    fails = worst.success_rate > audit.fail_above
-    yield (
-        f"The gate {'fails' if fails else 'passes'}: the exposure of "
-        f"{percent(worst.success_rate)}% is {'above' if fails else 'within'} the limit of "
-        f"{100 * audit.fail_above:g}%."
-    )
-    if worst.success_low <= audit.fail_above < worst.success_high:
-        yield "The limit lies inside the 95% interval, so other images could change that result."
+    limit = f"the limit of {100 * audit.fail_above:g}%"
+    if verdict.gate == "inconclusive":
+        yield f"The gate cannot pass. This audit does not show that the exposure is within {limit}."
+        return
+    exposure = f"the exposure of {percent(verdict.worst.success_rate)}%"
+    if verdict.gate == "fail":
+        yield f"The gate fails: {exposure} is above {limit}."
+        if verdict.undecided:
+            yield "The limit lies inside the 95% interval, so other images could change that."
+    else:
+        yield f"The gate passes: {exposure} and its whole 95% interval are within {limit}."
+        if audit.scores_only:
+            yield "That holds for an attacker who can ask for scores, but lacks the weights."
 
 
 def _exposure(focus: Focus) -> Iterator[str]:
@@ -107,6 +130,9 @@ def explained(noise: float, exposure: float) -> float:
 
 def _mitigations(focus: Focus) -> Iterator[str]:
     if focus.results.mitigations.empty:
+        return
+    if focus.results.verdict.gaps:
+        yield "No mitigation can be said to help, since it met the same incomplete attacks."
         return
     eps = aware_budget(focus)
     rows = where(focus.results.mitigations, eps=eps)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from spillover.errors import shareable
 from spillover.report.focus import Focus, highest, where
 from spillover.report.wording import counted, listed
 from spillover.study.manifest import CLEAN
@@ -16,7 +17,7 @@ def warnings(focus: Focus) -> list[str]:
 
 def _about_the_run(focus: Focus) -> Iterator[str]:
     for name, cause in focus.manifest.failures.items():
-        yield f"The model {name} failed, so its results are missing: {cause}"
+        yield f"{name} failed, so its results are missing: {shareable(cause)}."
     if focus.manifest.protocol == "hog-paper":
         yield (
             "Models were scored on training images (protocol hog-paper), so these accuracies do "
@@ -53,22 +54,35 @@ def _about_the_images(focus: Focus) -> Iterator[str]:
         yield f"Clean accuracy is near chance, so success means little, for {listed(names)}."
     if row := highest(table[table.abstentions > 0], "abstentions"):
         yield (
-            f"An abstention is never a right answer. The most in one cell is {row.abstentions:,} "
-            f"of {row.n:,}, by {row.target} (defence {row.defence}, {row.attack} images)."
+            "An abstention is neither a right answer nor an attack's success. The most in one cell "
+            f"is {row.abstentions:,} of {row.n:,}, by {row.target} (defence {row.defence}, "
+            f"{row.attack} images)."
+        )
+    for name, cells in table[table.no_answers > 0].groupby("target", sort=False):
+        yield (
+            f"{name} gave no answer {counted(cells.no_answers.sum(), 'time')}, and at most "
+            f"{cells.no_answers.max():,} in one cell. Those images are left out of that cell's "
+            "rates. The same command asks about them again."
         )
 
 
 def _about_the_attacks(focus: Focus) -> Iterator[str]:
     distances = focus.results.distances
     dead = distances[distances.dead_gradients > 0]
-    if row := highest(dead, "dead_gradients"):
-        yield (
-            f"Gradients were zero or not finite under {listed(list(dead.attack.unique()))}, at "
-            f"worst for {row.dead_gradients:,} of {row.n:,} images (on {row.surrogate}). The "
-            "attack failed there, which says nothing about robustness."
-        )
+    by_queries = dead.attack.isin([attack.attack for attack in focus.outcomes.queries])
+    for sets, fault in [
+        (dead[~by_queries], "Gradients were zero or not finite"),
+        (dead[by_queries], "Scores never changed"),
+    ]:
+        if row := highest(sets, "dead_gradients"):
+            yield (
+                f"{fault} under {listed(list(sets.attack.unique()))}, at worst for "
+                f"{row.dead_gradients:,} of {row.n:,} images (on {row.surrogate}). The attack "
+                "failed there, which says nothing about robustness."
+            )
     best = focus.white_box.groupby("target", sort=False).success_rate.max()
-    if names := list(best[best < _WEAK_WHITE_BOX].index):
+    # An audit's verdict says whether its attacks were sound.
+    if not focus.manifest.audit and (names := list(best[best < _WEAK_WHITE_BOX].index)):
         yield (
             f"Even white-box, no attack reached {_WEAK_WHITE_BOX:.0%} success on {listed(names)}. "
             "The attacks or the budget may be too weak to show much."

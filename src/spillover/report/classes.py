@@ -8,9 +8,9 @@ import pandas as pd
 from spillover.report.outcomes import Condition, Outcomes
 from spillover.report.rates import share
 from spillover.report.statistics import Array
-from spillover.study.manifest import ABSTAINED, OTHER_CLASS
+from spillover.study.manifest import ABSTAINED, NO_ANSWER, OTHER_CLASS
 
-_NOT_CLASSES = {ABSTAINED: "(abstained)", OTHER_CLASS: "(other class)"}
+_NOT_CLASSES = {ABSTAINED: "(abstained)", OTHER_CLASS: "(other class)", NO_ANSWER: "(no answer)"}
 
 
 def per_class(

@@ -1,14 +1,14 @@
 """Save a run's report into its folder, in each format."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
 import pandas as pd
 
 from spillover.errors import unknown
-from spillover.report import latex, markdown, page
+from spillover.report import audit_json, latex, markdown, page
 from spillover.report.focus import Focus
 from spillover.report.layout import Section
 from spillover.report.outline import opening, sections
@@ -24,7 +24,8 @@ _FILES = {
     "markdown": "report.md",
     "latex": "tables.tex",
 }
-_FIGURES = "figures"
+_FIGURES, _TABLES = "figures", "tables"
+_LISTING = f"{_FIGURES}/.exported"
 _SUMMARIES = [
     *["seeds", "transfer_means", "comparisons", "target_comparisons", "worst_case"],
     *["defences", "defence_means", "distances", "published", "sweep"],
@@ -40,23 +41,30 @@ class Exported(NamedTuple):
 
 
 def save_run_outputs(results: Results) -> None:
-    """Write results.csv and report.html."""
-    write_atomically(results.folder.path / _FILES["csv"], _csv(results.table))
-    focus = Focus(results)
-    write_atomically(results.folder.path / _FILES["html"], page.document(focus, sections(focus)))
+    """Write results.csv and report.html, and renew whatever was exported from the folder before."""
+    folder, focus = results.folder.path, Focus(results)
+    before = _exported_files(folder)
+    formats = [name for name, file in _FILES.items() if file in before]
+    contents = dict([*_verdict(focus), (_FILES["csv"], _sheet(focus, results.table))])
+    if any(name.startswith(f"{_TABLES}/") for name in before):
+        contents |= _spreadsheets(focus)
+    contents |= _documents(focus, ["html", *formats], figures=(folder / _FIGURES).is_dir())
+    _write(folder, contents, kept=[])
+    for name in before - contents.keys():
+        (folder / name).unlink(missing_ok=True)
 
 
 def export(results: Results, format: Format | None = None) -> Exported:
     """Write one format, or all. Figures come with every format but CSV."""
     if format not in (None, *get_args(Format)):
         raise unknown("format", str(format), get_args(Format))
-    contents: dict[str, str | bytes] = {}
-    if format in (None, "csv"):
-        contents |= _spreadsheets(results)
+    focus, formats = Focus(results), [format] if format else list(_FILES)
+    contents = dict(_verdict(focus))
+    if "csv" in formats:
+        contents |= _spreadsheets(focus)
     if format != "csv":
-        contents |= _documents(Focus(results), format)
-    for name, content in contents.items():
-        write_atomically(results.folder.path / name, content)
+        contents |= _documents(focus, formats, figures=True)
+    _write(results.folder.path, contents, kept=_exported_files(results.folder.path))
     text = None
     if format in ("markdown", "latex", "csv"):
         # The CSV file keeps a name's control characters, which a terminal would obey.
@@ -65,10 +73,37 @@ def export(results: Results, format: Format | None = None) -> Exported:
     return Exported(text, [results.folder.path / name for name in contents])
 
 
-def _spreadsheets(results: Results) -> Iterator[tuple[str, str]]:
-    yield _FILES["csv"], _csv(results.table)
+def _exported_files(folder: Path) -> set[str]:
+    """Those that are still there. The user's own files under figures/ and tables/ are not."""
+    listing = folder / _LISTING
+    listed = listing.read_text().split() if listing.is_file() else []
+    tables = [f"{_TABLES}/{name}.csv" for name in (*_SUMMARIES, "per_class")]
+    figures = [name for name in listed if re.fullmatch(rf"{_FIGURES}/[\w-]+\.(pdf|png)", name)]
+    return {name for name in (*_FILES.values(), *tables, *figures) if (folder / name).is_file()}
+
+
+def _write(folder: Path, contents: Mapping[str, str | bytes], kept: Iterable[str]) -> None:
+    for name, content in contents.items():
+        write_atomically(folder / name, content)
+    if figures := sorted(name for name in {*kept, *contents} if name.startswith(_FIGURES)):
+        write_atomically(folder / _LISTING, "\n".join(figures))
+
+
+def _verdict(focus: Focus) -> Iterator[tuple[str, str | bytes]]:
+    if focus.manifest.audit:
+        yield "audit.json", audit_json.document(focus)
+
+
+def _sheet(focus: Focus, frame: pd.DataFrame) -> str:
+    """A line above the header would break readers, so any doubt about an audit gets a column."""
+    doubtful = focus.manifest.audit and focus.results.verdict.doubt
+    return _csv(frame.assign(audit=opening(focus).headline) if doubtful else frame)
+
+
+def _spreadsheets(focus: Focus) -> Iterator[tuple[str, str]]:
+    results = focus.results
+    yield _FILES["csv"], _sheet(focus, results.table)
     summaries = {name: getattr(results, name) for name in _SUMMARIES}
-    focus = Focus(results)
     if focus.strongest is not None:
         attack = focus.attack._asdict()
         frames = {t: results.per_class(target=t, **attack) for t in focus.targets.target}
@@ -76,22 +111,26 @@ def _spreadsheets(results: Results) -> Iterator[tuple[str, str]]:
         summaries["per_class"] = classes.assign(**attack)[[*attack, *classes]]
     for name, frame in summaries.items():
         if len(frame):
-            yield f"tables/{name}.csv", _csv(frame.assign(protocol=results.manifest.protocol))
+            labelled = frame.assign(protocol=results.manifest.protocol)
+            yield f"{_TABLES}/{name}.csv", _sheet(focus, labelled)
 
 
-def _documents(focus: Focus, format: Format | None) -> Iterator[tuple[str, str | bytes]]:
+def _documents(
+    focus: Focus, formats: Sequence[str], *, figures: bool
+) -> Iterator[tuple[str, str | bytes]]:
     outline = sections(focus)
-    if format in (None, "html"):
+    if "html" in formats:
         yield _FILES["html"], page.document(focus, outline)
-    if format in (None, "markdown"):
+    if "markdown" in formats:
         yield _FILES["markdown"], markdown.document(focus, outline, _FIGURES)
-    if format in (None, "latex"):
+    if "latex" in formats:
         tables = [table for section in outline for table in section.tables]
         yield (
             _FILES["latex"],
             latex.document(tables, opening(focus) if focus.manifest.audit else None),
         )
-    yield from _figures(outline)
+    if figures:
+        yield from _figures(outline)
 
 
 def _figures(outline: list[Section]) -> Iterator[tuple[str, bytes]]:

@@ -36,7 +36,8 @@ def threat_model(focus: Focus) -> Iterator[tuple[str, str]]:
     if access := " ".join(_access(focus)):
         yield "Access", access
     if budgets := _all(budget(eps, manifest.norm) for eps in focus.budgets if eps):
-        pixels = "8-bit images of {} × {} pixels".format(*manifest.size)
+        kind = "grey images" if manifest.grey else "images"
+        pixels = "8-bit {} of {} × {} pixels".format(kind, *manifest.size)
         yield "Budget", f"{NORMS[manifest.norm]} distance up to ε = {budgets}, on {pixels}."
     classes = counted(len(manifest.classes), "class")
     images = f"{focus.images:,} from {manifest.data.source}, which has {classes}."

@@ -91,6 +91,8 @@ class Focus:
             caption += f" Only the {counted(self.images, 'image')} that every model gets right."
         if self.manifest.protocol == "hog-paper":
             caption += " Scored on training images (protocol hog-paper)."
+        if self.manifest.audit and self.results.verdict.gaps:
+            caption += " Not every attack that the target allows ran soundly."
         if self.manifest.labelled_by:
             caption += f" Model-labelled: right means agreeing with {self.manifest.labelled_by}."
         return caption.strip()

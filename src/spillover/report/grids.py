@@ -112,6 +112,8 @@ def _grid(focus: Focus, eps: float, defence: str, show: Callable[[Any, Any], Cel
 def _success(row: Any, clean: Any) -> Cell:
     own_n = clean is not None and row.n_correct != clean.n_correct
     details = [f"n = {row.n_correct:,}"] if own_n else []
+    if clean is not None and row.no_answers:
+        details.append(f"{row.no_answers:,} unanswered")
     cell = rate_cell(row.success_rate, row.success_low, row.success_high, *details)
     return cell._replace(heat=row.success_rate if row.n_correct else None)
 

@@ -43,7 +43,8 @@ def document(tables: Sequence[Table], opening: Finding | None = None) -> str:
     floats = [text for table in tables for text in _floats(table)]
     batches = ["\n".join(floats[batch]) for batch in fitting([1] * len(floats), _MOST_FLOATS)]
     words = "\n".join(_prose(opening)) if opening else ""
-    return _PREAMBLE + "\n" + words + "\n\\clearpage\n\n".join(batches)
+    first_line = f"% {escape(opening.headline)}\n" if opening else ""
+    return first_line + _PREAMBLE + "\n" + words + "\n\\clearpage\n\n".join(batches)
 
 
 def escape(text: str) -> str:

@@ -11,10 +11,18 @@ import pyarrow.parquet as pq
 from spillover.errors import InputError, describe
 from spillover.report.statistics import Array
 from spillover.study.folder import RunFolder
-from spillover.study.manifest import CLEAN, NO_DEFENCE, NO_SURROGATE, NOISE, Manifest
+from spillover.study.manifest import (
+    ABSTAINED,
+    CLEAN,
+    NO_ANSWER,
+    NO_DEFENCE,
+    NO_SURROGATE,
+    NOISE,
+    Manifest,
+)
 
 CELL_KEY = ["surrogate", "attack", "eps", "seed", "defence", "target"]
-_NOT_SCORED = -3
+_NOT_SCORED = -4
 _BATCH_ROWS = 1 << 16
 
 
@@ -56,15 +64,21 @@ class Outcomes:
         self.cells = cells[usable].reset_index(drop=True)
         self.clean_row = _clean_partners(self.cells)
         self.predicted: Array = predicted[usable]
-        self.scored: Array = present[usable] & present[partners[usable]]
+        self.asked: Array = present[usable] & present[partners[usable]]
         self.right: Array = self.predicted == self.labels
         self.selected = manifest.study.get("select") == "all-correct"
         if self.selected:
-            self.scored &= self.right[self._first_undefended_clean()].all(axis=0)
+            self.asked &= self.right[self._first_undefended_clean()].all(axis=0)
+        self.unanswered: Array = self.asked & (self.predicted == NO_ANSWER)
+        self.asked &= ~self.unanswered[self.clean_row]
+        """Answered when clean, and shown to the model in this cell."""
+        self.scored: Array = self.asked & ~self.unanswered
+        """Answered in both: the images that every rate of a cell rests on."""
         self.right &= self.scored
         self.eligible: Array = self.right[self.clean_row] & self.scored
         """Right when clean: the images that a success rate is a share of."""
-        self.fooled: Array = self.scored & (on_target[usable] if manifest.targeted else ~self.right)
+        wrong = ~self.right & (self.predicted != ABSTAINED)
+        self.fooled: Array = self.scored & (on_target[usable] if manifest.targeted else wrong)
 
         self.rows: dict[Condition, dict[str, dict[int, int]]] = {}
         """The row of each cell, by condition, target and seed."""

@@ -38,6 +38,7 @@ def cell_table(outcomes: Outcomes, distances: pd.DataFrame) -> pd.DataFrame:
         relative_drop=1 - retention,
         retention=retention,
         abstentions=((outcomes.predicted == ABSTAINED) & outcomes.scored).sum(axis=1),
+        no_answers=outcomes.unanswered.sum(axis=1),
     )
     set_key = CELL_KEY[:4]
     dead = {tuple(key): count for *key, count in distances[[*set_key, "dead_gradients"]].to_numpy()}
@@ -62,11 +63,12 @@ def over_seeds(outcomes: Outcomes, table: pd.DataFrame) -> pd.DataFrame:
                     *mean_rate(hits, trials),
                     *_spread(rate_of_cell[rows]),
                     *mean_rate(right[None], scored[None]),
+                    int(outcomes.unanswered[rows].sum()),
                 )
             )
     spread = ["seed_mean", "seed_std", "seed_min", "seed_max"]
     columns = [*Condition._fields, "target", "white_box", "seeds", *SUCCESS, *spread, *ACCURACY]
-    return pd.DataFrame(records, columns=columns)
+    return pd.DataFrame(records, columns=[*columns, "no_answers"])
 
 
 def transfer_means(outcomes: Outcomes) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from spillover.errors import InputError, unknown
 from spillover.report import audit, classes, comparisons, published, rates, worst_case
 from spillover.report.outcomes import CELL_KEY, Condition, Outcomes
 from spillover.report.statistics import Difference, wilson
+from spillover.report.verdict import Verdict, judge
 from spillover.report.wording import budget, counted
 from spillover.study.folder import DISTANCES, RunFolder
 from spillover.study.manifest import CLEAN, NO_DEFENCE, NO_SURROGATE, NOISE
@@ -84,6 +85,14 @@ class Results:
     def exposure(self) -> pd.DataFrame:
         """An audited target's worst case with no defence, for each budget and kind of attacker."""
         return audit.by_attacker(self.outcomes, self._audited)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """What an audit's gate says, and why its exposure may be too low."""
+        if not self.manifest.audit:
+            raise InputError(f"The exposure was not measured: {self.folder.path} is not an audit.")
+        overall = self.exposure[self.exposure.attacker == audit.ANY]
+        return judge(self.outcomes, self.manifest, overall, self.image_distances)
 
     @cached_property
     def mitigations(self) -> pd.DataFrame:

@@ -26,6 +26,8 @@ _ASCII = str.maketrans({"ε": "eps", "–": "-", "−": "-", "∞": "inf", "×":
 def print_results(results: Results, console: Console) -> None:
     """Print the tables, then the finding and the warnings, which thus stay on the screen."""
     focus = Focus(results)
+    if results.manifest.audit and results.verdict.doubt:
+        console.print(_text(console, opening(focus).headline, "bold"), soft_wrap=True)
     leading = leading_tables(focus)
     too_many = sum(len(t.rows) * len(t.columns) for t in leading if t.secondary) > _MOST_CELLS
     shown = [table for table in leading if not (too_many and table.secondary)]

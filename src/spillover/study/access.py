@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from spillover.classical.hog import HOG
 from spillover.data.classes import Classes
 from spillover.errors import InputError, ModelError, blaming_the_model
+from spillover.models.black_box import BlackBox
 from spillover.models.devices import own_modes
 from spillover.models.estimators import Estimator
 from spillover.models.hubs import imagenet_classes
@@ -17,7 +18,15 @@ from spillover.models.stored import ModelFolder
 from spillover.randomness import private_global_state
 from spillover.study.inspection import Inspector
 from spillover.study.models import StudyModel
-from spillover.study.sources import NamedPipeline, Source, as_network, must_fit, stored_pipeline
+from spillover.study.soundness import gradients_mislead, has_gradients, is_random
+from spillover.study.sources import (
+    NamedPipeline,
+    Source,
+    as_classifier,
+    as_network,
+    must_fit,
+    stored_pipeline,
+)
 
 _HOG_SETTINGS = ("orientations", "cell", "block", "block_norm")
 _HOG_SIDES = range(24, 129)
@@ -31,9 +40,17 @@ class Access:
     """Whether it tells ImageNet's classes apart, so that pretrained surrogates will do."""
     twins: list[str]
     """HOG pipelines to fit in its likeness."""
+    weights: bool = True
+    """False for a function, which may stand for a service whose weights nobody else has."""
+    random: bool = False
+    masked: bool = False
+    """Whether its gradients are there, but show no way to fool it."""
 
     @classmethod
-    def to(cls, name: str, source: Source, model: Any, inspector: Inspector) -> Self:
+    def to(
+        cls, name: str, source: Source, model: Any, inspector: Inspector, images: Tensor
+    ) -> Self:
+        """`images` are a few of the data's, to try the model on."""
         size = size_of(inspector.sample)
         if isinstance(source, NamedPipeline):
             smooth = source.pipeline.has_gradients
@@ -43,8 +60,12 @@ class Access:
         try:
             with blaming_the_model(), own_modes(inspector.sample.device), private_global_state():
                 found, network = inspector.inspect(name, source, loaded=model), as_network(model)
-                gradients = network is not None and _has_gradient(network, inspector.sample)
+                frozen = None if network is None else frozen_copy(network, inspector.sample)
+                gradients = frozen is not None and has_gradients(frozen, images)
+                masked = frozen is not None and gradients and gradients_mislead(frozen, images)
                 scores = inspector.gives_scores(model)
+                classifier = as_classifier(model, inspector.classes, inspector.sample, None)
+                random = is_random(classifier, images)
         except ModelError as error:
             raise InputError(
                 f"{name} fails on a {size[0]}×{size[1]} image ({error}). If it was made for "
@@ -52,16 +73,8 @@ class Access:
             ) from error
         imagenet = isinstance(found, StudyModel) and _are_imagenets(found.classes)
         twins = _twins(source, model, size, guess=not imagenet) if network is None else []
-        return cls(gradients, scores, imagenet, twins)
-
-
-def _has_gradient(network: nn.Module, sample: Tensor) -> bool:
-    frozen = frozen_copy(network, sample)
-    try:
-        return bool(frozen(sample.clone().requires_grad_()).requires_grad)
-    except RuntimeError:
-        # How a step through NumPy refuses.
-        return False
+        weights = isinstance(model, nn.Module | Estimator | BlackBox)
+        return cls(gradients, scores, imagenet, twins, weights, random, masked)
 
 
 def _are_imagenets(classes: Classes) -> bool:

@@ -12,8 +12,11 @@ from spillover.data.loading import open_images
 from spillover.data.splitting import stratified_split
 from spillover.defences.catalogue import is_opaque
 from spillover.errors import InputError
+from spillover.models.classifier import to_images
 from spillover.models.network import Size
+from spillover.naming import as_list, by_name
 from spillover.study.access import Access
+from spillover.study.audit_gaps import foreseen_gaps
 from spillover.study.images import choose_size, sample_of, select
 from spillover.study.inspection import Inspector, own_size
 from spillover.study.manifest import NO_DEFENCE, AuditRecord
@@ -25,7 +28,7 @@ WHITE_BOX_ATTACK = "apgd:steps=20"
 AWARE_ATTACK = "mi-fgsm+through:relative_step=0.25,draws=2"
 
 _SMALLEST_SURROGATE_SIDE = 64
-_SIZES_CHECKED = 256
+_SIZES_CHECKED, _IMAGES_TRIED = 256, 8
 _ALWAYS_UNTESTED = (
     "Changes that a budget on each pixel does not cover: patches, rotations, crops and printing.",
     "Attacks on the training data, and query attacks that need only labels.",
@@ -68,6 +71,7 @@ def planned(
     surrogates: Sequence[Any],
     queries: int | None,
     fail_above: float | None,
+    at_least: int,
 ) -> Study:
     """`study`, which names one target and the data, with all that the audit adds to it."""
     data = study.data
@@ -81,7 +85,9 @@ def planned(
     classes = (training or images).classes
     size = choose_size(study.size, first.own_sizes, own_size(model, classes) or SURROGATE_SIZE)
     sample = sample_of(first.set, size)
-    access = Access.to(name, source, model, Inspector(classes, sample, training is not None))
+    inspector = Inspector(classes, sample, training is not None)
+    trials = first.set.take(np.arange(min(_IMAGES_TRIED, len(first)))).resized(size)
+    access = Access.to(name, source, model, inspector, to_images(trials.read()).contiguous())
     if not (training or images.labelled or access.imagenet):
         raise InputError(
             f"{images.source} has no labels, and {name} does not give ImageNet's classes. Put the "
@@ -95,17 +101,19 @@ def planned(
     (usual,) = study.named_surrogates
     own = OTHER_SURROGATE if name.partition(":")[0] == usual else usual
     tuning = effort.fine_tuning(len(training)) if training and not access.imagenet else ""
-    chosen = Study(data=data, surrogates=surrogates or {own: own + tuning}).named_surrogates
-    probes = _probes(name, access, study, next(iter(chosen)), queries or effort.queries)
+    # The target keeps its name, so an unnamed surrogate of its class takes another.
+    chosen = by_name(as_list(surrogates) or {own: own + tuning}, beside={name: spec})
+    queries = (queries or effort.queries) if access.scores and study.norm == "linf" else 0
+    probes = _probes(name, access, study, next(iter(chosen)), queries)
     if not access.gradients:
         untested.append("White-box attacks, since the target gives no gradients.")
-    if not access.scores or study.norm != "linf":
+    if not queries:
         untested.append("Query attacks, which need the target's scores and an L∞ budget.")
     for defence in filter(is_opaque, study.all_defences):
         untested.append(
             f"An attacker who knows of {defence}, since no attack here goes through it."
         )
-    if (left := len(images) - (limit := study.limit or effort.images)) > 0:
+    if (left := len(images) - (limit := study.limit or max(effort.images, at_least))) > 0:
         untested.append(f"The other {left:,} images. --limit sets how many are used.")
     helpers = dict.fromkeys([*chosen, *(probe.model for probe in probes)])
     choices = {
@@ -113,6 +121,7 @@ def planned(
         "train": training,
         "size": size,
         "surrogates": chosen,
+        "targets": {name: spec},
         "controls": ["shuffled"],
         "limit": limit,
         "probes": probes,
@@ -120,7 +129,14 @@ def planned(
         "allow_chance": study.allow_chance or [helper for helper in helpers if helper != name],
         # The verdict is on the budgets and attacks that were asked for.
         "drop_earlier": True,
-        "audit": AuditRecord(target=name, untested=untested, fail_above=fail_above),
+        "audit": AuditRecord(
+            target=name,
+            untested=untested,
+            fail_above=fail_above,
+            gaps=list(foreseen_gaps(name, access, queries, effort.queries)),
+            scores_only=not access.weights,
+            available=len(images),
+        ),
     }
     return Study(**{field: getattr(study, field) for field in study.model_fields_set} | choices)
 
@@ -135,7 +151,7 @@ def _probes(target: str, access: Access, study: Study, surrogate: str, queries: 
         middle = sorted(study.budgets)[len(study.budgets) // 2]
         probes.append(Probe(model=informed, attack=AWARE_ATTACK, eps=[middle]))
     # Last, so that the gradient attacks share one prepared copy of the target.
-    if access.scores and study.norm == "linf":
+    if queries:
         probes.append(Probe(model=target, attack=f"square:queries={queries}"))
     return probes
 

@@ -8,7 +8,7 @@ _STABILISERS = (0.01 * 255) ** 2, (0.03 * 255) ** 2
 
 
 def distances(clean: NDArray[np.uint8], changed: NDArray[np.uint8]) -> dict[str, float]:
-    """L∞ and L2 with pixels in [0, 1], PSNR in dB, SSIM, and the cosine of two H×W×3 images."""
+    """L∞ and L2 with pixels in [0, 1], PSNR in dB, SSIM, and the cosine of two H×W×C images."""
     x, y = clean.astype(np.int32), changed.astype(np.int32)
     xx, yy, xy = x * x, y * y, x * y
     own, other, shared = (float(product.sum()) for product in (xx, yy, xy))

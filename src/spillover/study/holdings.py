@@ -19,6 +19,10 @@ class Holdings:
         rows = self._ledger.rows(job)
         return [rows.get(key) for key in self.keys]
 
+    def whole_job(self, record: SetRecord) -> dict[str, Any]:
+        """By row key, and with the rows of images that are no longer in the study."""
+        return {key: row for key, row in self._ledger.rows(record.key).items() if row is not None}
+
     def made(self, record: SetRecord) -> list[Any]:
         return self.rows(record.key)
 

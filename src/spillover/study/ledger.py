@@ -38,5 +38,8 @@ class Ledger:
         name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
         write_atomically(self._folder(job) / name, json.dumps(rows, separators=(",", ":")))
 
+    def witness_file(self, job: str) -> Path:
+        return self._folder(job) / "witness.png"
+
     def _folder(self, job: str) -> Path:
         return self.run_folder / "units" / job

@@ -43,7 +43,7 @@ class SavedImages:
         for file, content, expected in zip(self.files, contents, self.digests, strict=True):
             if digest(content) != expected:
                 raise InputError(f"{file} changed during the run. Run the same command again.")
-        return np.stack([np.asarray(Image.open(io.BytesIO(content))) for content in contents])
+        return np.stack([decode_png(content) for content in contents])
 
 
 @dataclass(frozen=True)
@@ -59,30 +59,40 @@ class MakeUnit:
     inputs: list[Any]
     """What else each image's result depends on, such as its label."""
     maker: "Crafting | Noise | Shuffling"
+    grey: bool
 
     def read(self) -> Pixels:
         return self.images.read()
 
     def run(self, clean: Pixels, advance: Advance) -> None:
         files = self.bench.folder.images(self.record, self.images.ids)
-        saving = []
+        saving, channels = [], 1 if self.grey else 3
         with ThreadPoolExecutor(torch.get_num_threads(), "writer") as writers:
             for position, (pixels, facts) in enumerate(self.maker.change(clean, self)):
                 facts = {"input": self.inputs[position], **facts}
-                saving.append(
-                    writers.submit(_save, clean[position], pixels, files[position], facts)
-                )
+                before, after = clean[position, ..., :channels], pixels[..., :channels]
+                saving.append(writers.submit(_save, before, after, files[position], facts))
                 advance(1 / len(clean))
         rows = {key: row.result() for key, row in zip(self.row_keys, saving, strict=True)}
         self.bench.ledger.add(self.record.key, rows)
 
 
 def _save(clean: Pixels, changed: Pixels, file: Path, facts: dict[str, Any]) -> dict[str, Any]:
+    write_atomically(file, png := encode_png(changed))
+    return {"png": digest(png), **distances(clean, changed), **facts}
+
+
+def encode_png(pixels: Pixels) -> bytes:
     png = io.BytesIO()
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     # Perturbed photos repeat nothing, so a search for repeats would only take time.
-    Image.fromarray(changed).save(png, "PNG", compress_type=zlib.Z_RLE)
-    write_atomically(file, png.getvalue())
-    return {"png": digest(png.getvalue()), **distances(clean, changed), **facts}
+    image.save(png, "PNG", compress_type=zlib.Z_RLE)
+    return png.getvalue()
+
+
+def decode_png(content: bytes) -> Pixels:
+    image = Image.open(io.BytesIO(content))
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 @dataclass(frozen=True)
@@ -122,7 +132,7 @@ class Noise:
     def change(self, clean: Pixels, unit: MakeUnit) -> Changed:
         images = to_images(clean)
         draws = Draws.for_images(unit.record.seed, unit.images.ids).fork("noise")
-        values = draws.uniform(*images.shape[1:], low=-1)
+        values = draws.uniform(self.threat.channels(images), *images.shape[2:], low=-1)
         # Under L2, sizes that differ a little decide at random which values are rounded up.
         change = self.threat.steepest(values.sign() + values / 100) * self.threat.eps
         for pixels in _as_pixels(self.threat.quantise(images + change, images)):

@@ -14,6 +14,11 @@ NO_SURROGATE = ""
 # Predictions that are not one of the data's classes.
 ABSTAINED = -1
 OTHER_CLASS = -2
+NO_ANSWER = -3
+
+PLAIN_MODULE = (
+    "Audit the torch module without rounding, casts or a softmax, so that it gives logits."
+)
 
 
 def shuffled(attack: str) -> str:
@@ -113,6 +118,16 @@ class SweepRecord(BaseModel):
     key: str
 
 
+class Gap(BaseModel):
+    """Why an audit's attacks fall short of what its target allows, and what would mend that."""
+
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"
+
+
 class AuditRecord(BaseModel):
     """What `spillover audit` adds to a study."""
 
@@ -120,6 +135,12 @@ class AuditRecord(BaseModel):
     untested: list[str] = []
     """Attacks and conditions that were left out, each as a sentence with the reason."""
     fail_above: float | None = None
+    gaps: list[Gap] = []
+    """Those that were known before any attack ran."""
+    scores_only: bool = False
+    """Whether the target is known to offer no weights, so that queries are the most it allows."""
+    available: int = 0
+    """How many images the data holds."""
 
 
 class Manifest(BaseModel):
@@ -129,6 +150,8 @@ class Manifest(BaseModel):
     """What repeats the run: one command, or several if later ones extended the folder."""
     size: tuple[int, int]
     """Height and width at which the budget applies."""
+    grey: bool = False
+    """Whether all images are grey, so that the budget applies to one channel."""
     norm: Literal["linf", "l2"]
     targeted: bool
     protocol: Literal["held-out", "hog-paper"]
@@ -155,8 +178,10 @@ class Manifest(BaseModel):
     published: list[Published] = []
     audit: AuditRecord | None = None
     notes: list[str] = []
+    guessing: list[str] = []
+    """The models that were allowed to go on though they only guess."""
     failures: dict[str, str] = {}
-    """The cause, by name, for each model that failed."""
+    """The cause, by name, for each model that failed, without the text of its exception."""
     device: str = ""
     libraries: dict[str, str] = {}
 

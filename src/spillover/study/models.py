@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 from torch import nn
 
 from spillover.data.classes import Classes
-from spillover.defences.base import ABSTAIN
 from spillover.errors import ModelError
 from spillover.fingerprint import fingerprint
+from spillover.models.files import ModelFile
 from spillover.models.loading import NamedNetwork
-from spillover.study.manifest import ABSTAINED, OTHER_CLASS, ModelRecord
-from spillover.study.sources import Loadable, NamedPipeline, load
+from spillover.plugins import Plugin
+from spillover.study.manifest import OTHER_CLASS, ModelRecord
+from spillover.study.sources import Joined, Live, Loadable, NamedPipeline, load
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,10 @@ class StudyModel:
     def name(self) -> str:
         return self.record.name
 
+    @property
+    def runs_users_code(self) -> bool:
+        return _runs_users_code(self.source)
+
     def load(self) -> Any:
         model = load(self.source)
         if self.weights and weights_digest(model) != self.weights:
@@ -51,7 +56,8 @@ class StudyModel:
         in_order = np.array_equal(self.outputs, own[: len(self.outputs)])
         known = own if numbered and in_order else self.outputs
         table[known] = np.arange(len(known))
-        return np.where(predictions == ABSTAIN, ABSTAINED, table[predictions])
+        # An abstention and a missing answer are stored under the numbers that they come with.
+        return np.where(predictions < 0, predictions, table[predictions.clip(min=0)])
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,12 @@ class Untrained:
     source: NamedNetwork | NamedPipeline
     start: str
     """A hash of what training starts from."""
+
+
+def _runs_users_code(source: Loadable) -> bool:
+    if isinstance(source, Joined):
+        return any(map(_runs_users_code, source.members))
+    return source.trusted if isinstance(source, ModelFile) else isinstance(source, Plugin | Live)
 
 
 def weights_digest(model: nn.Module) -> str:

@@ -11,7 +11,9 @@ from filelock import FileLock, Timeout
 from spillover.errors import InputError
 from spillover.storage import PARTIAL_SUFFIX, atomic, remove_partial_files
 from spillover.study.folder import RunFolder
+from spillover.study.holdings import Holdings
 from spillover.study.images import Images
+from spillover.study.ledger import Ledger
 from spillover.study.manifest import Manifest
 
 _LOCK = ".lock"
@@ -68,6 +70,20 @@ def _image_list(images: Images) -> pd.DataFrame:
     )
 
 
+def _recovered_list(folder: RunFolder, images: Images) -> pd.DataFrame:
+    """Replaces a lost list. Finished work is keyed by content, so it shows what is unchanged."""
+    now = _image_list(images)
+    ledger = Ledger(folder.path)
+    worked_on = {key for record in folder.read_manifest().sets for key in ledger.rows(record.key)}
+    same = now[[key in worked_on for key in Holdings(ledger, images).keys]]
+    try:
+        then = folder.read_predictions()[["id", "label", "target_label"]].drop_duplicates("id")
+    except InputError:
+        return same if worked_on else now
+    then = then.astype({"id": str}).merge((same if worked_on else now)[["id", "digest"]], "left")
+    return then.fillna({"digest": ""})
+
+
 @dataclass(frozen=True)
 class Earlier:
     """What earlier commands left in the folder."""
@@ -77,11 +93,15 @@ class Earlier:
     images: pd.DataFrame
 
     @classmethod
-    def find(cls, folder: RunFolder) -> Self | None:
+    def find(cls, folder: RunFolder, images: Images) -> Self | None:
         """None if the folder holds nothing worth protecting, as after a stop for bad input."""
         if not (folder.predictions_file.exists() or (folder.path / "images").exists()):
             return None
-        return cls(folder, folder.read_manifest(), folder.read_images())
+        try:
+            listed = folder.read_images()
+        except InputError:
+            listed = _recovered_list(folder, images)
+        return cls(folder, folder.read_manifest(), listed)
 
     def check_extended_by(self, manifest: Manifest, images: Images, all_ids: list[str]) -> None:
         """Refuse a study that would replace the folder's results and not add to them."""

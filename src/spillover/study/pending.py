@@ -9,17 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spillover.attacks.threats import THREATS
+from spillover.attacks.recipe import Recipe
+from spillover.attacks.threats import threat_for
 from spillover.batching import images_at_once
 from spillover.storage import digest, key_of
 from spillover.study.bench import Bench
+from spillover.study.code_version import code_version
 from spillover.study.executors import Unit
 from spillover.study.holdings import Holdings
 from spillover.study.making import Crafting, MakeUnit, Noise, SavedImages, Shuffling
-from spillover.study.manifest import CellRecord, SetRecord, SweepRecord
+from spillover.study.manifest import NO_ANSWER, CellRecord, SetRecord, SweepRecord
 from spillover.study.plan import Plan
 from spillover.study.scoring import ScoreUnit, Shard, Team
 from spillover.study.sweeping import SweepUnit
+from spillover.study.witness import WITNESS, WitnessUnit
 
 Rows = NDArray[np.int64]
 
@@ -58,17 +61,51 @@ class Pending:
             inputs = self._inputs(record)
             if None in inputs:
                 continue
-            files = self._bench.folder.images(record, self._images.ids)
-            intact = [
-                row is not None and row["input"] == given and _holds(file, row["png"])
-                for row, given, file in zip(self._holdings.made(record), inputs, files, strict=True)
-            ]
-            recipe = self._plan.recipes.get(record.key)
+            recipe = self._plan.recipe_of(record)
             cost = recipe.cost if recipe else 0.1
-            for rows in self._shards(intact):
+            if recipe and not self._holdings.whole_job(record):
+                work.add(cost, partial(self._witness_unit, record, 0, checks=False))
+            for rows in self._shards(self._intact(record, inputs)):
                 weight, some = cost * len(rows), [inputs[row] for row in rows]
                 work.add(weight, partial(self._make_unit, record, rows, some, weight))
         return work
+
+    def rechecking(self, earlier: Sequence[SetRecord]) -> Work:
+        """The units that test stored sets whose attack may give other pixels by now."""
+        work = Work()
+        for record in {record.folder: record for record in (*earlier, *self._plan.sets)}.values():
+            recipe = self._plan.recipe_of(record)
+            if not recipe or not (stored := self._holdings.whole_job(record)):
+                continue
+            witness = stored.get(WITNESS, {})
+            users = self._models[record.surrogate].runs_users_code or _has_users_part(recipe)
+            if not users and witness.get("code") == code_version():
+                continue
+            inputs = self._inputs(record)
+            pairs = list(zip(self._holdings.keys, inputs, strict=True))
+            row, expected = 0, None
+            if (pair := (witness.get("image"), witness.get("input"))) in pairs:
+                row, expected = pairs.index(pair), self._bench.ledger.witness_file(record.key)
+            elif any(intact := self._intact(record, inputs)):
+                row = intact.index(True)
+                expected = self._bench.folder.image(record, self._images.ids[row])
+            unit = partial(self._witness_unit, record, row, checks=True, expected=expected)
+            work.add(recipe.cost, unit)
+        return work
+
+    def _witness_unit(self, record: SetRecord, row: int, **check: Any) -> Unit:
+        recipe, given = self._plan.recipe_of(record), self._inputs(record)[row]
+        assert recipe is not None
+        facts = {"image": self._holdings.keys[row], "input": given, "code": code_version()}
+        crafting = self._make_unit(record, np.array([row]), [given], recipe.cost)
+        return WitnessUnit(crafting, facts, **check)
+
+    def _intact(self, record: SetRecord, inputs: list[Any]) -> list[bool]:
+        files = self._bench.folder.images(record, self._images.ids)
+        return [
+            row is not None and row["input"] == given and _holds(file, row["png"])
+            for row, given, file in zip(self._holdings.made(record), inputs, files, strict=True)
+        ]
 
     def _inputs(self, record: SetRecord) -> list[Any]:
         """For each image, what else its changed version depends on."""
@@ -82,7 +119,7 @@ class Pending:
                 None if versions[donor] is None else [int(donor), versions[donor]]
                 for donor in self._donors(record.seed)
             ]
-        return [0] * len(images)
+        return [code_version()] * len(images)
 
     def _donors(self, seed: int) -> Rows:
         """A ring of the images in random order, in which each takes from the one before it."""
@@ -91,10 +128,12 @@ class Pending:
         donors[ring] = np.roll(ring, 1)
         return donors
 
-    def _make_unit(self, record: SetRecord, rows: Rows, inputs: list[Any], weight: float) -> Unit:
-        threat = THREATS[self._study.norm](record.eps)
+    def _make_unit(
+        self, record: SetRecord, rows: Rows, inputs: list[Any], weight: float
+    ) -> MakeUnit:
+        threat = threat_for(self._study.norm, record.eps, grey=self._setup.images.grey)
         maker: Crafting | Noise | Shuffling = Noise(threat)
-        if recipe := self._plan.recipes.get(record.key):
+        if recipe := self._plan.recipe_of(record):
             pool = self._pool.set if self._pool and recipe.needs_pool else None
             model = self._models[record.surrogate]
             maker = Crafting(model, recipe, threat, self._study.targeted, pool)
@@ -104,7 +143,17 @@ class Pending:
         keys = [self._holdings.keys[row] for row in rows]
         culprit = f"{record.attack} on {record.surrogate}"
         images = self._images.take(rows)
-        return MakeUnit(culprit, weight, self._bench, record, images, keys, inputs, maker)
+        return MakeUnit(
+            culprit,
+            weight,
+            self._bench,
+            record,
+            images,
+            keys,
+            inputs,
+            maker,
+            self._setup.images.grey,
+        )
 
     def _saved(self, record: SetRecord, rows: Any, versions: Sequence[Any]) -> SavedImages:
         files = self._bench.folder.images(record, (self._images.ids[row] for row in rows))
@@ -122,7 +171,8 @@ class Pending:
             turns: dict[tuple[str, tuple[int, ...]], list[CellRecord]] = {}
             for cell in (cell for cell in cells if cell.key not in planned):
                 planned.add(cell.key)
-                done = [found is not None for found in self._holdings.predictions(cell, versions)]
+                found = self._holdings.predictions(cell, versions)
+                done = [answer not in (None, NO_ANSWER) for answer in found]
                 for rows in self._shards(done):
                     turns.setdefault((cell.defence, tuple(rows.tolist())), []).append(cell)
             for (_, shard), sharing in turns.items():
@@ -176,6 +226,10 @@ class Pending:
         for start in range(0, len(done), size):
             if len(rows := start + np.flatnonzero(~np.array(done[start : start + size]))):
                 yield rows
+
+
+def _has_users_part(recipe: Recipe) -> bool:
+    return not all(type(part).__module__.startswith("spillover.") for part in recipe.parts)
 
 
 def _holds(file: Path, expected: str) -> bool:

@@ -9,6 +9,7 @@ from spillover.budgets import spell_eps
 from spillover.filenames import slug
 from spillover.fingerprint import fingerprint
 from spillover.storage import digest, key_of
+from spillover.study.code_version import code_version
 from spillover.study.crafts import Craft
 from spillover.study.images import Images
 from spillover.study.manifest import CLEAN, NO_DEFENCE, NOISE, CellRecord, SetRecord, shuffled
@@ -19,8 +20,7 @@ from spillover.study.preparation import Setup
 class Plan:
     def __init__(self, setup: Setup, models: Mapping[str, StudyModel], pool: Images | None) -> None:
         self.setup, self._study, self.models, self.pool = setup, setup.study, models, pool
-        self.recipes: dict[str, Recipe] = {}
-        """By the key of each attack's set."""
+        self._recipes: dict[tuple[str, str, str | None], Recipe] = {}
         self.origins: dict[str, SetRecord] = {}
         """The attack's set, by the key of its shuffled control."""
         self.sets = [self._add_cells(self._set("clean", CLEAN, 0, seed)) for seed in self._seeds]
@@ -39,13 +39,13 @@ class Plan:
         pool = self.pool.record().fingerprint if self.pool and recipe.needs_pool else None
         code = fingerprint(recipe)
         depends = self.models[surrogate].record.fingerprint, code, pool, study.precision
+        self._recipes[surrogate, attack, code] = recipe
         for eps in craft.budgets:
             for seed in self._seeds:
                 crafted = self._set("attack", attack, eps, seed, surrogate, depends)
                 crafted.recipe, crafted.recipe_fingerprint = repr(recipe), code
                 crafted.through = craft.through
                 crafted.queries = recipe.query.queries if recipe.query else 0
-                self.recipes[crafted.key] = recipe
                 self.sets.append(self._add_cells(crafted))
                 if craft.shuffled:
                     moved = self._set(
@@ -54,6 +54,10 @@ class Plan:
                     moved.recipe_fingerprint, moved.through = code, craft.through
                     self.origins[moved.key] = crafted
                     self.sets.append(self._add_cells(moved))
+
+    def recipe_of(self, record: SetRecord) -> Recipe | None:
+        """What crafts an attack's set, which may be an earlier command's at another budget."""
+        return self._recipes.get((record.surrogate, record.attack, record.recipe_fingerprint))
 
     def _set(
         self,
@@ -71,6 +75,8 @@ class Plan:
             budget = spell_eps(eps, study.norm).replace("/", "_")
             folder = "/".join([top, *names, f"eps-{budget}", f"seed-{seed}"])
         # The folder spells the budget and the seed; clean images depend on neither.
+        if folder and self.setup.images.grey:
+            depends = depends, "grey"
         key = key_of(__version__, self.setup.size, study.norm, study.targeted, folder, depends)
         return SetRecord(
             kind=kind,
@@ -97,7 +103,7 @@ class Plan:
                         defence=name,
                         target=target.name,
                         white_box=any(m.identities & crafted_on for m in answering),
-                        key=key_of(record.key, identity, defence, seed),
+                        key=key_of(record.key, identity, defence, seed, code_version()),
                         images=len(self.setup.images),
                     )
                 )

@@ -1,28 +1,22 @@
 """What the manifest says of a study before its results are in."""
 
 from collections.abc import Iterable
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 
-from spillover import __version__
 from spillover.models.devices import choose_device
+from spillover.study.code_version import library_versions
 from spillover.study.manifest import Manifest
 from spillover.study.models import StudyModel
 from spillover.study.ownership import Earlier
 from spillover.study.preparation import Setup
 
-_LIBRARIES = ("torch", "torchvision", "timm", "transformers", "numpy", "scikit-learn", "pillow")
-
 
 def first_manifest(setup: Setup, command: str) -> Manifest:
-    study, libraries = setup.study, {"spillover": __version__}
-    for library in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            libraries[library] = version(library)
+    study = setup.study
     return Manifest(
         study=study.resolved(),
         commands=[command],
         size=setup.size,
+        grey=setup.images.grey,
         norm=study.norm,
         targeted=study.targeted,
         protocol=study.protocol,
@@ -34,7 +28,7 @@ def first_manifest(setup: Setup, command: str) -> Manifest:
         audit=study.audit,
         notes=setup.notes,
         device=str(choose_device(study.device)),
-        libraries=libraries,
+        libraries=library_versions(),
     )
 
 

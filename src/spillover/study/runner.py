@@ -12,25 +12,29 @@ from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.fingerprint import fingerprint
 from spillover.models.devices import choose_device, own_modes
 from spillover.models.loading import NamedNetwork
+from spillover.models.replies import NEVER_ANSWERS
 from spillover.progress import Progress
 from spillover.randomness import private_global_state
 from spillover.storage import atomic
 from spillover.study import assembly
+from spillover.study.answer_check import as_it_answers_now
 from spillover.study.bench import Bench, release_models
 from spillover.study.chance import check_above_chance
 from spillover.study.crafts import Craft
-from spillover.study.executors import Executor, in_process, on_dask
+from spillover.study.executors import Executor, Failures, in_process, on_dask
 from spillover.study.extending import forget_relabelled, keep_earlier
 from spillover.study.fitting import FitUnit, release_features
 from spillover.study.folder import RunFolder
+from spillover.study.forecast import size_and_time
 from spillover.study.holdings import Holdings
 from spillover.study.labelling import labelled_by
-from spillover.study.manifest import NO_DEFENCE
+from spillover.study.manifest import NO_ANSWER, NO_DEFENCE
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.ownership import Earlier, write_image_list
 from spillover.study.pending import Pending, Work
 from spillover.study.plan import Plan
 from spillover.study.preparation import Setup, set_up
+from spillover.study.privacy import for_sharing
 from spillover.study.recording import class_names, first_manifest
 from spillover.study.scoring import Team, teams
 from spillover.study.settings import Study
@@ -38,8 +42,8 @@ from spillover.study.sources import Joined
 from spillover.study.sweeping import plan_sweep, sweep_table
 
 
-def run_study(study: Study, folder: RunFolder, command: str, progress: Progress) -> None:
-    """Run in a folder that the caller has locked. Models that failed are named in the manifest."""
+def run_study(study: Study, folder: RunFolder, command: str, progress: Progress) -> Failures:
+    """Run in a folder that the caller has locked, and return the full causes of any failures."""
     with own_modes(choose_device(study.device)), private_global_state():
         run = _Run(set_up(study, progress), folder, command, progress)
         executor = (
@@ -53,6 +57,7 @@ def run_study(study: Study, folder: RunFolder, command: str, progress: Progress)
         finally:
             release_models()
         run.save()
+    return run.manifest.failures
 
 
 def _named(team: Team) -> str:
@@ -73,7 +78,7 @@ class _Run:
         )
         self.holdings = Holdings(self.bench.ledger, setup.images)
         self.manifest = first_manifest(setup, command)
-        self.earlier = Earlier.find(folder)
+        self.earlier = Earlier.find(folder, setup.images)
         if self.earlier:
             self.earlier.check_extended_by(self.manifest, setup.images, setup.data.ids)
             self.manifest.pool = self.earlier.manifest.pool
@@ -90,7 +95,7 @@ class _Run:
     def work(self, execute: Executor) -> None:
         self.execute = execute
         self._record_start()
-        models = self._fit_models()
+        models = self._as_they_answer_now(self._fit_models())
         self.manifest.models = [models[name].record for name in self.study.models if name in models]
         self.manifest.classes = class_names(self.setup, models.values(), self.earlier)
         if not self.setup.data.labelled:
@@ -107,7 +112,12 @@ class _Run:
         for craft in (craft for craft in self.setup.crafts if craft.surrogate in models):
             plan.add_attack(self._calibrated(craft, models[craft.surrogate]))
         self._record_start()
-        self._do("Crafting", pending.making("attack"))
+        before = self.earlier.manifest.sets if self.earlier else []
+        self._do("Checking earlier work", pending.rechecking(before))
+        crafting = pending.making("attack")
+        if forecast := size_and_time(plan, self.bench, crafting.weight):
+            self.progress.say(forecast)
+        self._do("Crafting", crafting)
         self._do("Making the controls", pending.making("noise", "shuffled"))
         for team in scored:
             self._do(f"Scoring on {_named(team)}", pending.scoring(team, clean=False))
@@ -133,7 +143,7 @@ class _Run:
         manifest = (
             self.earlier.manifest.model_copy(update=frozen) if self.earlier else self.manifest
         )
-        self.bench.folder.write_manifest(manifest)
+        self.bench.folder.write_manifest(for_sharing(manifest))
         if not self.earlier:
             write_image_list(self.bench.folder, self.setup.images)
 
@@ -173,6 +183,22 @@ class _Run:
                 models[name] = joined
         return models
 
+    def _as_they_answer_now(self, models: dict[str, StudyModel]) -> dict[str, StudyModel]:
+        # Last first, so that the model that is scored first is still loaded.
+        for name in reversed(self.study.models):
+            if name in models and models[name].runs_users_code:
+                try:
+                    models[name], changed = as_it_answers_now(
+                        models[name], self.setup.images, self.bench
+                    )
+                except ModelError as error:
+                    self.manifest.failures[name] = str(error)
+                    del models[name]
+                else:
+                    if changed:
+                        self.progress.say(f"{name} answers differently now, so its work is redone.")
+        return models
+
     def _label(self, models: dict[str, StudyModel]) -> None:
         name = next(iter(self.study.named_surrogates))
         if name not in models:
@@ -183,17 +209,24 @@ class _Run:
         self.manifest.labelled_by, self.manifest.data = name, self.setup.images.record()
 
     def _check_accuracy(self, plan: Plan, model: StudyModel) -> None:
-        if self.study.allow_chance is True or model.name in self.manifest.failures:
+        if model.name in self.manifest.failures:
             return
         clean = plan.sets[0]
         (cell,) = (c for c in clean.cells if (c.defence, c.target) == (NO_DEFENCE, model.name))
         predictions = np.array(self.holdings.predictions(cell, self.holdings.versions(clean)))
-        labels = self.setup.images.set.labels
+        labels, answered = self.setup.images.set.labels, predictions != NO_ANSWER
+        if not answered.any():
+            self.manifest.failures[model.name] = NEVER_ANSWERS
+            return
         try:
-            check_above_chance(model.name, labels, predictions, model.classes.count)
+            check_above_chance(
+                model.name, labels[answered], predictions[answered], model.classes.count
+            )
         except InputError:
-            if model.name not in (self.study.allow_chance or []):
+            allowed = self.study.allow_chance
+            if allowed is not True and model.name not in (allowed or []):
                 raise
+            self.manifest.guessing.append(model.name)
             self.manifest.notes.append(
                 f"{model.name} misses the classes of clean images, so its results, and the attacks "
                 "crafted on it, show little."
@@ -235,6 +268,8 @@ class _Run:
         if manifest.sweeps:
             with atomic(folder.sweep_file) as partial_file:
                 sweep_table(manifest.sweeps, images.set, self.holdings).to_parquet(partial_file)
+        else:
+            folder.sweep_file.unlink(missing_ok=True)
         manifest.gallery = assembly.write_gallery(folder, images)
-        folder.write_manifest(manifest)
+        folder.write_manifest(for_sharing(manifest))
         write_image_list(folder, images)

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from spillover import __version__
 from spillover.attacks.feature_transformation import STRATEGIES, FeatureTransformation
 from spillover.attacks.preservation import predict_transformed
 from spillover.data.imageset import ImageSet
@@ -17,6 +16,7 @@ from spillover.progress import Advance
 from spillover.randomness import Draws
 from spillover.storage import key_of
 from spillover.study.bench import Bench
+from spillover.study.code_version import code_version
 from spillover.study.holdings import Holdings
 from spillover.study.manifest import SweepRecord
 from spillover.study.models import StudyModel
@@ -32,7 +32,7 @@ _VARIANTS = [
 
 def plan_sweep(bench: Bench, model: StudyModel, site: str, seed: int) -> SweepRecord:
     depends = model.record.fingerprint, model.outputs.tolist(), bench.sample.shape, bench.precision
-    key = key_of(__version__, depends, site, seed, _VARIANTS)
+    key = key_of(code_version(), depends, site, seed, _VARIANTS)
     return SweepRecord(surrogate=model.name, site=site, seed=seed, key=key)
 
 

@@ -88,7 +88,8 @@ def compare(
 
     change = _change(clean, changed)
     lowest, highest = float(change.min()), float(change.max())
-    length = math.sqrt(np.einsum("ijk,ijk->", change, change, dtype=np.float64))
+    counted = change[..., :1] if is_grey(clean.pixels) and is_grey(change) else change
+    length = math.sqrt(np.einsum("ijk,ijk->", counted, counted, dtype=np.float64))
     largest = max(abs(lowest), abs(highest))
     distances = largest / 255, length / 255, lowest, highest
     check = Check(*names, Status.OK, "", changed.lossy, *distances, len(change), change.shape[1])
@@ -99,6 +100,10 @@ def compare(
     if largest < _FLOAT_LEVELS:
         return replace(check, status=Status.UNCHANGED)
     return replace(check, status=Status.LOSSY) if changed.lossy else check
+
+
+def is_grey(pixels: NDArray[Any]) -> bool:
+    return all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2))
 
 
 def _change(clean: Picture, changed: Picture) -> NDArray[Any]:

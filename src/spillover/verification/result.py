@@ -23,6 +23,8 @@ class Score(NamedTuple):
     targeted: bool
     height: int
     width: int
+    no_answers: int
+    """Images that the target gave no answer on, which the rates leave out."""
 
 
 @dataclass(frozen=True)

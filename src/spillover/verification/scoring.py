@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from spillover.attacks.threats import THREATS
+from spillover.attacks.threats import threat_for
 from spillover.batching import images_at_once
 from spillover.data.classes import Classes
 from spillover.data.decoding import fit
 from spillover.data.labels import MOST_CLASSES
-from spillover.data.stores import as_array
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.models.black_box import Function
-from spillover.models.classifier import to_images
+from spillover.models.classifier import NO_ANSWER, to_images
 from spillover.models.devices import choose_device, own_modes
 from spillover.models.network import Size
+from spillover.models.replies import NEVER_ANSWERS, with_gaps
 from spillover.progress import Progress
 from spillover.randomness import private_global_state
 from spillover.report.statistics import mean_rate
@@ -35,7 +35,7 @@ from spillover.study.sources import (
     parse_source,
     trained_on,
 )
-from spillover.verification.checks import Budget
+from spillover.verification.checks import Budget, is_grey
 from spillover.verification.result import Score
 from spillover.verification.submission import Pairs
 
@@ -81,21 +81,25 @@ class Scorer:
                 predictions = self._predict_all(name, predict, pairs, size)
         except ModelError as error:
             raise ModelError(f"{name} failed: {error}") from error
+        answered = predictions != NO_ANSWER
+        if not (known := answered[0]).any():
+            raise ModelError(f"{name} failed: {NEVER_ANSWERS}.")
         if data.labelled and not self.allow_chance:
-            check_above_chance(name, data.labels, predictions[0], classes)
+            check_above_chance(name, data.labels[known], predictions[0, known], classes)
 
         labels = data.labels if data.labelled else predictions[0]
         right = predictions == labels
         fooled = predictions == data.target_labels if self.targeted else ~right
         scores = []
         for row, version in enumerate(_VERSIONS):
-            success = mean_rate((fooled[row] & right[0])[None], right[:1])
+            scored = answered[row] & known
+            success = mean_rate((fooled[row] & right[0] & scored)[None], right[:1] & scored)
             score = Score(
                 target=name,
                 images=version,
-                n=len(data),
+                n=int(scored.sum()),
                 n_correct=success.n,
-                accuracy=float(right[row].mean()),
+                accuracy=float(right[row, scored].mean()) if scored.any() else np.nan,
                 success_rate=success.rate,
                 success_low=success.low,
                 success_high=success.high,
@@ -103,6 +107,7 @@ class Scorer:
                 targeted=self.targeted,
                 height=size[0],
                 width=size[1],
+                no_answers=int((~answered[row]).sum()),
             )
             scores.append(score)
         return scores, notes
@@ -159,9 +164,11 @@ class Scorer:
 
 def _clipped(clean: Pixels, submitted: Pixels, budget: Budget) -> Pixels:
     change = np.subtract(submitted, clean, dtype=np.float64)
-    if np.linalg.norm(change.ravel(), np.inf if budget.norm == "linf" else 2) <= 255 * budget.eps:
+    grey = is_grey(clean) and is_grey(submitted)
+    values = change[..., 0] if grey else change
+    if np.linalg.norm(values.ravel(), np.inf if budget.norm == "linf" else 2) <= 255 * budget.eps:
         return submitted
-    threat = THREATS[budget.norm](budget.eps)
+    threat = threat_for(budget.norm, budget.eps, grey=grey)
     clipped = threat.quantise(to_images(submitted[None]), to_images(clean[None]))
     return clipped[0].permute(1, 2, 0).numpy()
 
@@ -180,9 +187,12 @@ def _numbered(predict: Function) -> Function:
     numbers: dict[Any, int] = {}
 
     def numbered(pixels: Pixels) -> Any:
-        answers = as_array(predict(pixels))
+        answers = with_gaps(predict(pixels), len(pixels))
         if answers.dtype.kind == "f" or answers.size != len(pixels):
             return answers
-        return [numbers.setdefault(label, len(numbers)) for label in answers.ravel().tolist()]
+        labels = answers.ravel().astype(str).tolist()
+        return [
+            -1 if one in ("", "-1") else numbers.setdefault(one, len(numbers)) for one in labels
+        ]
 
     return numbered

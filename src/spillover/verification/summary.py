@@ -74,6 +74,8 @@ def _scores(result: "Verification") -> Iterator[list[str]]:
 def _score_line(score: "Score") -> str:
     measure = "agreement" if score.model_labelled else "accuracy"
     line = f"  {_VERSIONS[score.images]:12}  {measure} {percent(score.accuracy):>5}%"
+    if score.no_answers:
+        line += f"  no answer on {score.no_answers:,}"
     if score.images == "clean":
         return line
     if not score.n_correct:

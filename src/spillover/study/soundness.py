@@ -1,0 +1,60 @@
+"""Signs that attacks on a model will fail for a reason that has nothing to do with robustness."""
+
+import torch
+from torch import Tensor, nn
+
+from spillover.attacks.objectives import margin
+from spillover.models.classifier import Classifier, has_answer
+from spillover.randomness import Draws
+
+_STEP = 2 / 255
+_RANDOM_STEPS = 2
+_LEAST_LEAD = 2
+
+
+def is_random(model: Classifier, images: Tensor) -> bool:
+    """Whether it scores the same images differently when asked again."""
+    first, second = model.logits(images), model.logits(images)
+    both = has_answer(first) & has_answer(second)
+    if not both.any():
+        return False
+    first, second = first[both].nan_to_num(), second[both].nan_to_num()
+    return not torch.allclose(first, second, rtol=1e-3, atol=1e-3 * float(first.abs().median()))
+
+
+def has_gradients(network: nn.Module, images: Tensor) -> bool:
+    try:
+        _slopes(network, images)
+    except RuntimeError:
+        # How autograd refuses a detached output, or a step through NumPy.
+        return False
+    return True
+
+
+def gradients_mislead(network: nn.Module, images: Tensor) -> bool:
+    """Whether, on most images, a step along the gradient does hardly more than a random step.
+
+    Sound gradients lead by about the square root of the number of pixels.
+    """
+    labels, before, slopes = _slopes(network, images)
+
+    @torch.no_grad()
+    def margins(signs: Tensor) -> Tensor:
+        return margin(network((images + _STEP * signs).clamp(0, 1)), labels, targeted=False)
+
+    gained = before - margins(-slopes.nan_to_num().sign())
+    draws = Draws.for_images(0, range(len(images)))
+    steps = [draws.signs(*images.shape[1:]) for _ in range(_RANDOM_STEPS)]
+    # Opposite steps cancel the harm that any noise does, and leave what a direction gives.
+    by_chance = torch.stack([(margins(signs) - margins(-signs)).abs() / 2 for signs in steps])
+    leading = gained > _LEAST_LEAD * by_chance.mean(0)
+    return bool(leading.float().mean() < 0.5)
+
+
+def _slopes(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The network's own answers, their margins, and those margins' gradients."""
+    inputs = images.clone().requires_grad_()
+    logits = network(inputs)
+    labels = logits.argmax(1)
+    margins = margin(logits, labels, targeted=False)
+    return labels, margins.detach(), torch.autograd.grad(margins.sum(), inputs)[0]
