@@ -116,6 +116,7 @@ def _shown(start: int, length: int, scale: float, total: int) -> tuple[slice, fl
 
 def _open(file: File) -> Image.Image:
     """Read only the header, which is enough to refuse an image that is too large."""
+    image: Image.Image
     try:
         image = Image.open(BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
     except UnidentifiedImageError:

@@ -90,7 +90,7 @@ class DeepImage:
         levels = np.rint(self.values.astype(np.float32) * (255 / white))
         if not 0 <= levels.min() <= levels.max() <= 255:
             raise self._unclear(f"are not all between 0 and {white:,}")
-        return (255 - levels if self.inverted else levels).astype(np.uint8)
+        return np.asarray(255 - levels if self.inverted else levels, np.uint8)
 
     def _white(self, usual: int | None) -> int:
         if usual in self.whites:

@@ -1,12 +1,11 @@
 """Recognising what a path or an object holds, and handing it to the reader of that format."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from spillover.data.cifar import batches_of_split, is_batch, read_cifar
 from spillover.data.datasets import read_dataset
@@ -14,19 +13,21 @@ from spillover.data.download import cifar10_folder
 from spillover.data.files import entries, images_under, is_image
 from spillover.data.folders import read_class_folders, read_unlabelled_folder
 from spillover.data.imageset import ImageSet
+from spillover.data.layouts.catalogue import LAYOUTS
 from spillover.data.npy import holds_images, read_npy
 from spillover.data.npz import read_npz
 from spillover.data.parquet import read_parquet
 from spillover.data.rows import looks_like_a_label_table
+from spillover.data.splits import (
+    PREFERENCE,
+    TRAINING,
+    dataset_of_split,
+    files_of_split,
+    folder_of_split,
+)
+from spillover.data.splits import Split as Split
 from spillover.data.tables import TABLE_SUFFIXES, read_table, refuse_unread_labels
 from spillover.errors import InputError
-
-Split = Literal["train", "test"]
-
-_TRAINING = ("train", "training")
-_HELD_OUT = ("test", "testing", "val", "valid", "validation")
-# Data with a single split is used whichever is asked for.
-_PREFERENCE = {"train": _TRAINING + _HELD_OUT, "test": _HELD_OUT + _TRAINING}
 
 
 def open_images(given: Any, *, split: Split = "test", label_base: int | None = None) -> ImageSet:
@@ -43,7 +44,7 @@ def open_images(given: Any, *, split: Split = "test", label_base: int | None = N
     elif hasattr(given, "__array__"):
         images = ImageSet.from_arrays(given)
     elif isinstance(given, Mapping) and given and all(map(_is_dataset, given.values())):
-        images = open_images(_of_split(given, split), split=split, label_base=label_base)
+        images = open_images(dataset_of_split(given, split), split=split, label_base=label_base)
     elif _is_dataset(given):
         images = read_dataset(given, label_base)
     else:
@@ -104,18 +105,6 @@ def _is_dataset(given: Any) -> bool:
     return has_items and not isinstance(given, Mapping | tuple | list | bytes)
 
 
-def _of_split(splits: Mapping[Any, Any], split: Split) -> Any:
-    """One dataset of several, such as a `datasets.DatasetDict` holds."""
-    by_name = {str(name).lower(): dataset for name, dataset in splits.items()}
-    for word in _PREFERENCE[split]:
-        if word in by_name:
-            return by_name[word]
-    raise InputError(
-        f"The {type(splits).__name__} holds {', '.join(map(str, splits))}, and no split called "
-        f"{split}. Give one dataset, or (images, labels)."
-    )
-
-
 def _read_file(file: Path, split: Split, label_base: int | None) -> ImageSet:
     images = _read_files([file], split, label_base)
     if not images.labelled:
@@ -137,15 +126,18 @@ def _read_files(files: list[Path], split: Split, label_base: int | None) -> Imag
             f"{first.parent} holds both {first.name} and {files[1].name}. Give the path of the "
             "one to use."
         )
+    if layout := next((layout for layout in LAYOUTS if layout.recognises(first)), None):
+        return layout.read(first, label_base)
     if suffix == ".npz":
-        return read_npz(first, _PREFERENCE[split], label_base)
+        return read_npz(first, PREFERENCE[split], label_base)
     if suffix == ".npy":
         return read_npy(first, label_base)
     if suffix in TABLE_SUFFIXES:
         return read_table(first, label_base)
     raise InputError(
         f"{first} is not a kind of data that can be read. Give a folder of images, a label table "
-        "(.csv, .tsv or .txt), a .parquet, .npz or .npy file, or an unpacked CIFAR batch."
+        "(.csv, .tsv, .txt or .jsonl), a .parquet, .npz or .npy file, MNIST's idx file of images, "
+        "or an unpacked CIFAR batch."
     )
 
 
@@ -160,18 +152,23 @@ def _read_folder(folder: Path, split: Split, label_base: int | None) -> ImageSet
 def _read_layout(folder: Path, split: Split, label_base: int | None) -> ImageSet:
     subfolders = [path for path in entries(folder) if path.is_dir()]
     files = [path for path in entries(folder) if not path.is_dir()]
-    split_folder = _split_folder(subfolders, split)
+    split_folder = folder_of_split(subfolders, split)
 
     tables = [text for text in _ending_in(files, *TABLE_SUFFIXES) if looks_like_a_label_table(text)]
     groups = [_ending_in(files, ".parquet"), tables]
+    groups += [layout.among(files, folder) for layout in LAYOUTS if not layout.holds_pixels]
     # Beside image files, arrays are more likely features or a mean image than the data.
     if not any(images_under(folder)):
         if batches := batches_of_split(files, split):
             return read_cifar(batches, label_base)
         archives, arrays = _ending_in(files, ".npz"), _ending_in(files, ".npy")
         groups.append(archives or [array for array in arrays if holds_images(array)])
+        groups += [layout.among(files, folder) for layout in LAYOUTS if layout.holds_pixels]
+    # A list of held-out images does not stand in for a folder of training images.
+    has_training = split_folder and split_folder.name.lower() in TRAINING
+    words = TRAINING if split == "train" and has_training else PREFERENCE[split]
     for group in groups:
-        of_split = _files_of_split(group, split)
+        of_split = files_of_split(group, words)
         if of_split or (group and not split_folder):
             return _read_files(of_split or group, split, label_base)
     if split_folder:
@@ -195,19 +192,3 @@ def _read_layout(folder: Path, split: Split, label_base: int | None) -> ImageSet
 
 def _ending_in(files: list[Path], *suffixes: str) -> list[Path]:
     return [file for file in files if file.suffix.lower() in suffixes]
-
-
-def _files_of_split(files: list[Path], split: Split) -> list[Path]:
-    for word in _PREFERENCE[split]:
-        if chosen := [file for file in files if word in re.split("[^a-z]+", file.stem.lower())]:
-            return chosen
-    return []
-
-
-def _split_folder(subfolders: list[Path], split: Split) -> Path | None:
-    by_name = {folder.name.lower(): folder for folder in subfolders}
-    # A train/ with no held-out folder beside it may be a class, next to bus/ and car/.
-    has_both = by_name.keys() & _TRAINING and by_name.keys() & _HELD_OUT
-    if has_both or by_name.keys() <= set(_PREFERENCE[split]):
-        return next((by_name[word] for word in _PREFERENCE[split] if word in by_name), None)
-    return None

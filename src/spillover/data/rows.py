@@ -11,7 +11,7 @@ from spillover.data.columns import FILE, LABEL, TARGET, column_key, find_column
 from spillover.data.files import has_image_suffix
 from spillover.errors import InputError
 
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 50
 _CAFFE_LINE = re.compile(r"(.+?\.\w+)\s+(?:(\d+)\s+(\d+)|(\S+))")
 
@@ -67,6 +67,11 @@ def read_rows(path: Path) -> tuple[list[Row], list[str]]:
     return rows, titles
 
 
+def numbered_lines(path: Path) -> list[tuple[int, str]]:
+    """The lines that are not blank, each with its number."""
+    return [(number, line.strip()) for number, line in enumerate(_lines(path), 1) if line.strip()]
+
+
 def _lines(path: Path) -> list[str]:
     try:
         return path.read_text(encoding="utf-8-sig").split("\n")
@@ -77,7 +82,7 @@ def _lines(path: Path) -> list[str]:
         ) from None
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def cells_of(line: str, separator: str) -> list[str]:
     if separator == " ":
         match = _CAFFE_LINE.fullmatch(line.strip())
         return [cell.strip('"') for cell in match.groups() if cell] if match else [line.strip()]
@@ -89,8 +94,8 @@ def _cells(line: str, separator: str) -> list[str]:
 def _find_layout(lines: Iterable[str]) -> Layout | None:
     """The layout shown by the first line that is a header, or an image and its label."""
     for number, line in enumerate(islice(lines, _MOST_TITLE_LINES)):
-        for separator in (*_SEPARATORS, " "):
-            cells = _cells(line, separator)
+        for separator in (*SEPARATORS, " "):
+            cells = cells_of(line, separator)
             if len(cells) > 1 and has_image_suffix(cells[0]) and cells[1]:
                 return Layout(number, separator, None)
             if find_column(cells, FILE) and find_column(cells, LABEL):
@@ -101,13 +106,13 @@ def _find_layout(lines: Iterable[str]) -> Layout | None:
 def _check_preamble(path: Path, lines: list[str], layout: Layout) -> None:
     """Without a header, make sure that what is skipped as a title is no row or unknown header."""
     for number, line in enumerate(lines[: layout.start], 1):
-        if any(map(has_image_suffix, re.split(rf'[\s"{_SEPARATORS}]', line))):
+        if any(map(has_image_suffix, re.split(rf'[\s"{SEPARATORS}]', line))):
             raise InputError(
                 f"Line {number} of {path} names an image but does not give its label as the next "
                 "lines do. Complete that line or remove it."
             )
     above = [line for line in lines[: layout.start] if line.strip() and line[0] != "#"]
-    titles = [cell for cell in _cells(above[-1], layout.separator) if cell] if above else []
+    titles = [cell for cell in cells_of(above[-1], layout.separator) if cell] if above else []
     if len(titles) > 1:
         raise InputError(
             f"The columns of {path} are {', '.join(titles)}, which does not say which holds the "
@@ -129,7 +134,7 @@ def _records(path: Path, lines: list[str], layout: Layout) -> Iterator[tuple[int
     """Each record's first line number and its cells."""
     body, line = lines[layout.start :], layout.start + 1
     if layout.separator == " ":
-        yield from enumerate((_cells(text, " ") for text in body), line)
+        yield from enumerate((cells_of(text, " ") for text in body), line)
         return
     # Strict, or a quote that is never closed would swallow the rest of the table.
     reader = csv.reader(

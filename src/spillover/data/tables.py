@@ -28,7 +28,19 @@ _PAPERWORK = re.compile(r"readme|licen[cs]e|copying|notice|credits|citation|requ
 def read_table(table: Path, label_base: int | None) -> ImageSet:
     rows, titles = read_rows(table)
     is_nips = {column_key(title) for title in titles} >= _NIPS_COLUMNS
-    finder = _Finder(table, rows[0])
+    return read_listed(table, rows, 1 if is_nips and label_base is None else label_base)
+
+
+def read_listed(
+    table: Path,
+    rows: list[Row],
+    label_base: int | None,
+    *,
+    names: list[str] | None = None,
+    root: Path | None = None,
+) -> ImageSet:
+    """The images that `rows` name, in `root` or near the table. `names` orders the classes."""
+    finder = _Finder(table, rows[0], root)
     lines: dict[Path, int] = {}
     for row in rows:
         path = finder.find(row)
@@ -40,7 +52,8 @@ def read_table(table: Path, label_base: int | None) -> ImageSet:
         [row.label for row in rows],
         [row.target for row in rows] if any(row.target for row in rows) else None,
         where=lambda index: f"line {rows[index].line} of {table}",
-        base=1 if is_nips and label_base is None else label_base,
+        base=label_base,
+        names=names,
     )
     root = _root_of_ids(rows, list(lines), finder.root)
     ids = ids_of([Path(os.path.relpath(path, root)).as_posix() for path in lines])
@@ -77,12 +90,12 @@ def refuse_unread_labels(files: Iterable[Path]) -> None:
 class _Finder:
     """Finds the files that a table names, even without their extension or in another case."""
 
-    def __init__(self, table: Path, first: Row) -> None:
+    def __init__(self, table: Path, first: Row, root: Path | None) -> None:
         self.table = table
         self.listings: dict[Path, dict[str, list[Path]]] = {}
         roots = table.with_suffix(""), table.parent / "images", table.parent
-        present = [root for root in roots if root.is_dir()]
-        self.root = next((root for root in present if self._matches(root, first)), present[0])
+        present = [root] if root else [folder for folder in roots if folder.is_dir()]
+        self.root = next((folder for folder in present if self._matches(folder, first)), present[0])
 
     def find(self, row: Row) -> Path:
         place = f"Line {row.line} of {self.table}"

@@ -1,0 +1,1 @@
+"""Data as its publishers pack it: a small reader for each layout, listed in `catalogue`."""
