@@ -26,6 +26,8 @@ def test_equal_settings_give_one_cache_key_however_they_are_spelled():
     ("spec", "message"),
     [
         ("jpg", "Did you mean 'jpeg'"),
+        ("smoothing:copies=1000000", "less than or equal to 200000"),
+        ("randp:passes=1000000", "less than or equal to 10000"),
         ("jpeg:75", "name:key=value"),
         ("jpeg:qualty=75", "Did you mean 'quality'"),
         ("jpeg:quality=101", "quality=101 is not valid"),

@@ -1,11 +1,13 @@
 """Random resizing and padding."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor
 
 from spillover.defences.base import NO_HELPERS, Helpers, Pixels, Transparent
@@ -29,7 +31,7 @@ class RandP(Transparent):
     Xie et al. 2018, "Mitigating Adversarial Effects Through Randomization".
     """
 
-    passes: Count = 30
+    passes: Annotated[Count, Field(le=10_000)] = 30
 
     random = True
     moves_pixels = True

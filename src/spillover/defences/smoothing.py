@@ -33,7 +33,7 @@ class Smoothing(Transparent):
     Cohen, Rosenfeld and Kolter 2019, "Certified Adversarial Robustness via Randomized Smoothing".
     """
 
-    copies: Count = 100
+    copies: Annotated[Count, Field(le=200_000)] = 100
     sigma: Annotated[Positive, Field(le=1)] = 0.05
 
     random = True
