@@ -236,6 +236,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Spillover's own limit is lower, and its error says more.
     warnings.filterwarnings("ignore", "Image size .* exceeds limit")
+    warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Sloppy EXIF tags.
     try:
         app(prog_name="spillover")
     except InputError as error:

@@ -106,6 +106,11 @@ def choose_size(
     return model_size
 
 
+def size_past_limit(data: ImageSet) -> set[Size]:
+    """The first image's size if it is too large to attack, to refuse before reading the rest."""
+    return {scan.size for scan in data.take([0]).scan() if math.prod(scan.size) > _MOST_PIXELS}
+
+
 def sample_of(images: ImageSet, size: Size) -> Tensor:
     """The first image at `size`, for trying models on."""
     return to_images(images.take([0]).resized(size).read()).contiguous()

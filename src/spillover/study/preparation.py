@@ -21,7 +21,7 @@ from spillover.models.network import Size, frozen_copy, size_of
 from spillover.progress import Progress
 from spillover.specs import split_members
 from spillover.study.crafts import Craft, list_crafts
-from spillover.study.images import Images, sample_of, select, with_target_labels
+from spillover.study.images import Images, sample_of, select, size_past_limit, with_target_labels
 from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.settings import Study
@@ -110,6 +110,8 @@ def set_up(study: Study, progress: Progress) -> Setup:
 
     scored: Split = "train" if study.protocol == "hog-paper" else "test"
     data, train = open_images(study.data, split=scored, label_base=study.label_base), None
+    if too_large := size_past_limit(data):
+        size_for(first, study.size, too_large)
     if study.train is not None:
         training_set = open_images(study.train, split="train", label_base=study.label_base)
         data = data.with_classes(training_set.classes) if data.labelled else data

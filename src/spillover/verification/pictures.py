@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image
 
 from spillover.data.decoding import as_rgb, opened
+from spillover.data.depth import is_deep
+from spillover.data.exif import upright
 from spillover.data.imageset import ImageSet
 from spillover.data.stores import ArrayStore, FileStore
 from spillover.errors import InputError
@@ -36,7 +38,7 @@ def pictures(images: ImageSet) -> Iterator[tuple[int, Picture | InputError]]:
     """Each image's position and picture, or why its file cannot be read, in any order."""
     store = images.store
     if isinstance(store, FileStore):
-        yield from enumerate(_read_file(Path(path)) for path in store.paths)
+        yield from enumerate(_read_file(Path(path), store.white) for path in store.paths)
         return
     for position, pixels in store.decoded():
         unrounded = None
@@ -46,13 +48,14 @@ def pictures(images: ImageSet) -> Iterator[tuple[int, Picture | InputError]]:
         yield position, Picture(pixels, unrounded=unrounded)
 
 
-def _read_file(path: Path) -> Picture | InputError:
+def _read_file(path: Path, white: int | None) -> Picture | InputError:
     try:
-        with opened(path, str(path)) as image:
+        # By its name alone, since the error goes into the report.
+        with opened(path, path.name) as image:
             # Loading the pixels discards how they were stored.
             lossy, unseen = _is_lossy(image, path), _unseen(image)
-            ImageOps.exif_transpose(image, in_place=True)
-            return Picture(as_rgb(image), path, None, _alpha(image), lossy, unseen)
+            pixels = upright(as_rgb(image, white), image)
+            return Picture(pixels, path, None, _alpha(image), lossy, unseen)
     except InputError as error:
         return error
 
@@ -76,16 +79,11 @@ def _is_lossless_webp(path: Path) -> bool:
 def _unseen(image: Any) -> str:
     if getattr(image, "is_animated", False):
         return "it has more than one frame"
-    # Pillow opens deep colour as 8-bit RGB, so only the decoder's settings show the depth.
-    is_deep = image.mode.startswith(("I", "F")) or any(
-        ";16" in str(settings) or (decoder.startswith("ppm") and settings[-1] == 65535)
-        for decoder, _, _, settings in image.tile
-    )
-    return "it has more than 8 bits a channel" if is_deep else ""
+    return "it has more than 8 bits a channel" if is_deep(image) else ""
 
 
 def _alpha(image: Image.Image) -> NDArray[np.uint8] | None:
     if not image.has_transparency_data:
         return None
     alpha = np.asarray(image.convert("RGBA").getchannel("A"))
-    return alpha if alpha.min() < 255 else None
+    return upright(alpha, image) if alpha.min() < 255 else None
