@@ -49,8 +49,9 @@ def test_every_way_of_failing_is_no_answer(function, blank, lost, chunk):
 
 
 def test_a_class_that_the_data_lacks_is_still_an_answer():
-    replies = ["goldfish", "n01443537", "7", "Bee", "dunno", None]
-    assert list(classifier(lambda _: replies).predict(PIXELS)) == [3, 3, 3, 1, *[NO_ANSWER] * 2]
+    replies = ["goldfish", "n01443537", "Bee", "503", "dunno", None]
+    assert list(classifier(lambda _: replies).predict(PIXELS)) == [3, 3, 1, *[NO_ANSWER] * 3]
+    assert list(classifier(lambda _: [7, None] * 3).predict(PIXELS)) == [3, NO_ANSWER] * 3
 
 
 @pytest.mark.parametrize("defence", ["randp:passes=3", "smoothing:copies=11", "nips-r3", "jpeg"])

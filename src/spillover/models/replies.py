@@ -19,7 +19,7 @@ NEVER_ANSWERS = (
     "it gave no answer on any clean image. It should return a class's index, its name as the data "
     "spells it, or scores that differ"
 )
-_NUMBER_OR_WORDNET_ID = re.compile(r"\d+|n\d{8}")
+_WORDNET_ID = re.compile(r"n\d{8}")
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,8 @@ class ReplyReader:
             return exact[text]
         # Folding would drop the sign of -1, which is how many wrappers say that they failed.
         name = "" if text.startswith("-") else fold(text)
-        is_a_class = _NUMBER_OR_WORDNET_ID.fullmatch(name) or name in _imagenet_names()
+        numbered = name.isdecimal() and not self.classes.names
+        is_a_class = numbered or _WORDNET_ID.fullmatch(name) or name in _imagenet_names()
         return folded.get(name, self.classes.count if is_a_class else NO_ANSWER)
 
     @cached_property
@@ -75,7 +76,7 @@ class ReplyReader:
 
 
 def with_gaps(reply: Any, count: int) -> NDArray[Any]:
-    """A reply as an array. What is missing becomes NaN among scores, and empty text otherwise."""
+    """A reply as an array. What is missing is NaN among scores, -1 among indices, or empty text."""
     if reply is None:
         return np.full(count, "")
     if not isinstance(reply, list | tuple):
@@ -89,8 +90,10 @@ def with_gaps(reply: Any, count: int) -> NDArray[Any]:
     scores = [item for item in items if item.dtype.kind not in "US" and item.ndim]
     if not scores and not any(map(str, texts)):
         scores = [item for item in items if item.dtype.kind == "f"]
+    if not scores and len(texts) < len(items) and not any(map(str, texts)):
+        return np.array([-1 if item.dtype.kind in "US" else item for item in items])
     if not scores:
-        return np.array([item.astype(str) for item in items] if texts else items)
+        return np.array([item.astype(str) for item in items])
     blank = np.full(scores[0].shape, np.nan)
     missing = [item.dtype.kind in "US" or item.ndim < blank.ndim for item in items]
     rows = [blank if gone else item for item, gone in zip(items, missing, strict=True)]
