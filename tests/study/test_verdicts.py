@@ -51,6 +51,7 @@ def rounded(images):
         (Served(lambda net, x: net(rounded(x))), "dead or masked"),
         (Served(lambda net, x: (100 * net(x)).softmax(1)), "dead or masked"),
         (Served(lambda net, x: net(rounded(x)) + 1e-4 * net(x.flip(2))), "dead or masked"),
+        (Served(lambda net, x: net(0.8 * rounded(x) + 0.2 * x)), "dead or masked"),
         (Served(lambda net, x: net(2 * x.detach() - x)), "dead or masked"),
         (Served(lambda net, x: net((x * 255).round().byte() / 255)), "no gradients"),
         (Served(torch.no_grad()(lambda net, x: net(x))), "no gradients"),

@@ -15,7 +15,7 @@ def foreseen_gaps(name: str, access: Access, queries: int, usual_queries: int) -
         )
     elif access.masked:
         yield Gap(
-            cause=f"The gradients of {name} are dead or masked: they do no better than noise.",
+            cause=f"The gradients of {name} are dead or masked, so they mislead the attacks.",
             remedy=PLAIN_MODULE,
         )
     if access.gradients:

@@ -9,7 +9,7 @@ from spillover.randomness import Draws
 
 _STEP = 2 / 255
 _RANDOM_STEPS = 2
-_LEAST_LEAD = 2
+_MARGIN = 2
 
 
 def is_random(model: Classifier, images: Tensor) -> bool:
@@ -32,9 +32,10 @@ def has_gradients(network: nn.Module, images: Tensor) -> bool:
 
 
 def gradients_mislead(network: nn.Module, images: Tensor) -> bool:
-    """Whether, on most images, a step along the gradient does hardly more than a random step.
+    """Whether, on most images, the gradient misses most of what moves the network's answer.
 
-    Sound gradients lead by about the square root of the number of pixels.
+    A step along a sound gradient does many times what a random step does, and a random step does no
+    more than that gradient foretells.
     """
     labels, before, slopes = _slopes(network, images)
 
@@ -47,8 +48,9 @@ def gradients_mislead(network: nn.Module, images: Tensor) -> bool:
     steps = [draws.signs(*images.shape[1:]) for _ in range(_RANDOM_STEPS)]
     # Opposite steps cancel the harm that any noise does, and leave what a direction gives.
     by_chance = torch.stack([(margins(signs) - margins(-signs)).abs() / 2 for signs in steps])
-    leading = gained > _LEAST_LEAD * by_chance.mean(0)
-    return bool(leading.float().mean() < 0.5)
+    foretold = _STEP * slopes.flatten(1).norm(dim=1)
+    sound = (gained > _MARGIN * by_chance.mean(0)) & (by_chance.mean(0) < _MARGIN * foretold)
+    return bool(sound.float().mean() < 0.5)
 
 
 def _slopes(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
