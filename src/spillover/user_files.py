@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from threading import get_ident
 from typing import Any
 
 from spillover.storage import digest
@@ -25,34 +26,38 @@ LIBRARY_FOLDERS = tuple(
     )
 )
 _NUMBA_CACHES = (".nbi", ".nbc")
-_watchers: list[set[str]] = []
+_watchers: dict[int, set[str]] = {}
+"""The files opened so far, by the thread that is being watched."""
 
 
 @cache
 def _watch_opens() -> None:
     def record(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _watchers and not isinstance(arguments[0], int):
+        if event == "open" and get_ident() in _watchers and not isinstance(arguments[0], int):
             path, _, flags = arguments
             if not flags & (os.O_WRONLY | os.O_RDWR):
-                _watchers[-1].add(os.fsdecode(path))
+                _watchers[get_ident()].add(os.fsdecode(path))
 
     sys.addaudithook(record)
 
 
 @contextmanager
-def files_read() -> Iterator[list[str]]:
-    """Yield a list that, after the block, holds a hash of each of the user's files that it read."""
+def files_read() -> Iterator[dict[str, str]]:
+    """Yield a dict that, after the block, has a hash of each of the user's files that it read.
+
+    Its keys are hashes of the paths, so that it can be stored.
+    """
     _watch_opens()
-    digests: list[str] = []
-    _watchers.append(set())
+    digests: dict[str, str] = {}
+    _watchers[get_ident()] = set()
     try:
         yield digests
     finally:
-        opened = _watchers.pop()
+        opened = _watchers.pop(get_ident())
     for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
         ours = str(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
         if path.is_file() and not ours:
-            digests.append(digest(path.read_bytes()))
+            digests[digest(os.fsencode(path))] = digest(path.read_bytes())
 
 
 def _source_of(path: Path) -> Path:

@@ -63,6 +63,21 @@ def test_a_change_in_the_environment_is_noticed(run, change, settings):
     assert not predictions(again).equals(before)
 
 
+def test_a_file_that_matters_only_to_later_images_is_noticed(run, tmp_path):
+    file = tmp_path / "signs.npy"
+
+    @dataclass(frozen=True)
+    class ByClass(Update):
+        def __call__(self, direction, state):
+            return direction * torch.from_numpy(np.load(file))[state.labels].view(-1, 1, 1, 1)
+
+    np.save(file, np.array([1, 1, 1]))
+    run(attacks=[ByClass()])
+    np.save(file, np.array([1, 1, -1]))
+    again, fresh = (run(out, attacks=[ByClass()]).folder.path for out in ("run", "fresh"))
+    assert saved_images(again) == saved_images(fresh)
+
+
 def test_earlier_budgets_of_a_changed_attack_are_left_out(run, change):
     run(attacks={"mine": Masked()}, eps=["4/255"])
     change()

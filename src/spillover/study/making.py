@@ -104,17 +104,19 @@ class Crafting:
     pool: ImageSet | None
 
     def change(self, clean: Pixels, unit: MakeUnit) -> Changed:
+        """Loads the model and the pool at once, and crafts the images as they are asked for."""
         bench = unit.bench
         pool = bench.pool(self.pool, self.model) if self.pool else None
-        draws = Draws.for_images(unit.record.seed, unit.images.ids, bench.device)
-        labels = torch.tensor(unit.inputs, device=bench.device)
+        task = Task(self.recipe, self.threat, self.targeted, pool)
         with blaming_the_model():
-            task = Task(self.recipe, self.threat, self.targeted, pool)
-            attacker: Attacker = (
-                QueryAttacker(bench.scorer(self.model), task)
-                if self.recipe.query
-                else GradientAttacker(bench.surrogate(self.model), task)
-            )
+            if self.recipe.query:
+                return self._craft(QueryAttacker(bench.scorer(self.model), task), clean, unit)
+            return self._craft(GradientAttacker(bench.surrogate(self.model), task), clean, unit)
+
+    def _craft(self, attacker: Attacker, clean: Pixels, unit: MakeUnit) -> Changed:
+        draws = Draws.for_images(unit.record.seed, unit.images.ids, unit.bench.device)
+        labels = torch.tensor(unit.inputs, device=unit.bench.device)
+        with blaming_the_model():
             for chunk in attacker.craft(torch.from_numpy(clean).permute(0, 3, 1, 2), labels, draws):
                 facts = {"passes": chunk.passes, "acceleration": attacker.acceleration}
                 for pixels, dead in zip(

@@ -13,6 +13,7 @@ import numpy as np
 from spillover.progress import Advance
 from spillover.storage import write_atomically
 from spillover.study.making import MakeUnit, Pixels, decode_png, encode_png
+from spillover.user_files import files_read
 
 WITNESS = "witness"
 # An attack that differs from itself in more of its values could hide any change.
@@ -42,17 +43,20 @@ class WitnessUnit:
 
     def run(self, clean: Pixels, advance: Advance) -> None:
         ledger, job = self.crafting.bench.ledger, self.crafting.record.key
-        now, stored = self._craft(clean), ledger.rows(job)
-        if self.checks and not self._agrees(clean, now):
+        crafted = self.crafting.maker.change(clean, self.crafting)
+        with files_read() as files:
+            ((now, _),) = crafted
+        stored = ledger.rows(job)
+        # A file may matter to other images alone.
+        known = (stored.get(WITNESS) or {}).get("files", {})
+        same_files = all(known.get(path, content) == content for path, content in files.items())
+        witness = self.facts | {"files": known | files}
+        if self.checks and not (same_files and self._agrees(clean, now)):
             ledger.add(job, dict.fromkeys(stored))
-        elif self.checks and stored.get(WITNESS) == self.facts:
+        elif self.checks and stored.get(WITNESS) == witness:
             return
         write_atomically(ledger.witness_file(job), encode_png(now))
-        ledger.add(job, {WITNESS: self.facts})
-
-    def _craft(self, clean: Pixels) -> Pixels:
-        ((pixels, _),) = self.crafting.maker.change(clean, self.crafting)
-        return pixels
+        ledger.add(job, {WITNESS: witness})
 
     def _agrees(self, clean: Pixels, now: Pixels) -> bool:
         if self.expected is None:
@@ -64,5 +68,6 @@ class WitnessUnit:
         if not differing:
             return True
         # Some of a GPU's sums have no fixed order, so even unchanged code may not repeat itself.
-        unsteady = np.mean(self._craft(clean) != now)
+        ((again, _),) = self.crafting.maker.change(clean, self.crafting)
+        unsteady = np.mean(again != now)
         return bool(differing <= 2 * unsteady <= 2 * _MOST_UNSTEADY)
