@@ -20,7 +20,7 @@ from spillover.models.ensemble import Ensemble
 from spillover.study.conventions import check_convention, is_clear
 from spillover.study.images import sample_of
 from spillover.study.inspection import Inspector
-from spillover.study.multi_label import check_single_label
+from spillover.study.multi_label import check_single_label, evidence_of_tags
 from spillover.study.size_advice import size_advice
 from spillover.study.sources import parse_source
 
@@ -90,6 +90,16 @@ def test_tags_are_refused_though_the_first_image_looks_like_a_softmax():
 def test_scores_of_one_class_are_not_taken_for_tags(function):
     for model in (function, Calling(function)):
         assert check_single_label("mine", parse_source(model), IMAGES) is None
+
+
+def test_a_rare_tag_that_implies_another_is_told_from_scattered_errors():
+    scores = np.full((64, 17), 0.1)
+    scores[range(64), np.arange(64) % 16] = 0.8
+    erring, implying = scores.copy(), scores.copy()
+    erring[range(8), range(1, 9)] = 0.7
+    implying[::16, 16] = 0.7
+    assert evidence_of_tags(erring) is None
+    assert "4 of 64" in evidence_of_tags(implying)
 
 
 def save_nearest_colour(path, prepare):

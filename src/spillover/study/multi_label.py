@@ -26,9 +26,10 @@ from spillover.study.sources import NamedPipeline, Source, as_black_box, load
 Scores = NDArray[np.float64]
 
 _IMAGES, _AT_ONCE = 64, 8
-# Two scores above the level, in at least this share of the images. A softmax cannot have that even
-# when rounded, and one-vs-rest scores have it only where a classifier errs.
-_SHARE_ABOVE = {0.55: 1 / 4, 0.9: 1 / 10}
+# A softmax cannot have two scores above the first level, even when rounded. One-vs-rest scores can,
+# but only where a classifier errs.
+_ON, _SURELY_ON = 0.55, 0.9
+_FEWEST_IMAGES, _FEWEST_WITH_A_TAG = 2, 4
 # Some tag is off somewhere. Cosine similarities may all be high.
 _OFF = 0.25
 
@@ -48,14 +49,17 @@ def evidence_of_tags(scores: Scores) -> str | None:
     """What shows that these N×K scores in [0, 1] are not of classes that exclude each other."""
     if not len(scores) or scores.min() > _OFF:
         return None
-    second = np.sort(scores)[:, -2]
-    for level, share in _SHARE_ABOVE.items():
-        if (count := np.sum(second > level)) >= max(share * len(scores), 2):
-            return (
-                f"its scores lie in [0, 1], as a sigmoid's do, and on {count} of {len(scores)} "
-                f"clean images two or more of them are above {level}"
-            )
-    return None
+    on, second = scores > _ON, np.sort(scores)[:, -2]
+    several = second > _ON
+    common = several.mean() >= 1 / 4 or np.mean(second > _SURELY_ON) >= 1 / 10
+    # A rare tag that implies another.
+    never_alone = np.any((on[several].sum(0) >= _FEWEST_WITH_A_TAG) & ~on[~several].any(0))
+    if several.sum() < _FEWEST_IMAGES or not (common or never_alone):
+        return None
+    return (
+        f"its scores lie in [0, 1], as a sigmoid's do, and on {several.sum()} of {len(scores)} "
+        "clean images two or more of them are above a half"
+    )
 
 
 def _scorers(model: Any, images: ImageSet) -> Iterator[Callable[[Any], NDArray[Any]]]:
