@@ -15,14 +15,18 @@ from torch import nn
 
 import spillover as sp
 import tiny
+from checkpoints import save_resnet
 from spillover.data.imageset import ImageSet
 from spillover.models.ensemble import Ensemble
+from spillover.progress import Progress
+from spillover.study.audit import audit_study
 from spillover.study.conventions import check_convention, is_clear
 from spillover.study.images import sample_of
 from spillover.study.inspection import Inspector
 from spillover.study.multi_label import check_single_label, evidence_of_tags
+from spillover.study.preparation import set_up
 from spillover.study.size_advice import size_advice
-from spillover.study.sources import parse_source
+from spillover.study.sources import load, parse_source
 
 PIXELS, LABELS = tiny.make_images(30)
 IMAGES = ImageSet.from_arrays(PIXELS, LABELS)
@@ -189,3 +193,54 @@ def test_another_size_is_advised_only_where_it_helps():
     assert not advice(nn.Conv2d(4, 3, 1))
     assert not advice(lambda pixels: 1 / 0)
     assert not advice(tiny.first)
+
+
+def test_every_command_screens_its_targets(run, tmp_path):
+    file = save_nearest_colour(tmp_path / "m.onnx", lambda x: 255 * x)
+    helper = {"surrogates": {"first": tiny.first}, "allow_chance": True, "limit": 3}
+    for target, images, cause in [(tags, IMAGES, "multi-label"), (file, PATCHES, ":scale=255")]:
+        data, out = (images.read(), LABELS), cause.strip(":")
+        with pytest.raises(sp.InputError, match=cause):
+            run(out, data=data, targets=[target], **helper)
+        with pytest.raises(sp.InputError, match=cause):
+            sp.audit(
+                target, data, tmp_path / f"audit-{out}", train=tiny.make_images(6, 1), **helper
+            )
+        with pytest.raises(sp.InputError, match=cause):
+            sp.verify(data, data[0], "8/255", targets=target)
+    with pytest.raises(sp.InputError, match="multi-label"):
+        sp.verify(PIXELS, PIXELS, "8/255", targets=tags)
+
+
+def test_only_an_audits_target_gets_its_own_crop():
+    target, other = "test_resnet:pretrained=false", "test_resnet:pretrained=false,seed=1"
+    study = audit_study(target, (PIXELS, LABELS), surrogates=[other])
+    sources = set_up(study, Progress(quiet=True)).sources
+    assert load(sources[target]).processor
+    assert not load(sources[other]).processor
+
+
+def test_an_encoder_can_be_audited_once_it_is_fine_tuned(tmp_path):
+    spec, _ = save_resnet(tmp_path, kind="ResNetModel")
+    study = audit_study(spec, (PIXELS, LABELS), train=tiny.make_images(6, 1))
+    assert any(probe.model == spec for probe in study.probes)
+
+
+def test_a_failure_names_the_size_only_if_that_is_its_cause(run, tmp_path):
+    for model, is_size in [(nn.Conv2d(3, 3, 32), True), (nn.Conv2d(4, 3, 16), False)]:
+        with pytest.raises(sp.InputError, match="fails on a 16×16") as in_run:
+            run(surrogates=[model])
+        with pytest.raises(sp.InputError, match="fails on a 16×16") as in_audit:
+            sp.audit(model, (PIXELS, LABELS), tmp_path / "audit")
+        assert ("--size" in str(in_run.value)) == ("--size" in str(in_audit.value)) == is_size
+
+
+def test_a_function_may_squeeze_its_answer_for_one_image(run):
+    targets = {
+        "plain": tiny.scores,
+        "scores": lambda pixels: tiny.scores(pixels).squeeze(),
+        "labels": lambda pixels: tiny.indices(pixels).squeeze(),
+    }
+    rows = run(targets=targets, chunk=1, limit=3).predictions
+    answers = {name: list(group.prediction) for name, group in rows.groupby("target")}
+    assert answers["scores"] == answers["labels"] == answers["plain"]

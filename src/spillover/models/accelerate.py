@@ -61,8 +61,10 @@ class FastNetwork:
         """The logits, with the features at each site passed through its edit."""
         with self.borrowed() as network, editing(network, edits):
             if self._replays and not edits:
-                images = resize(images, size or network.input_size)
-                return self._replays(partial(network, size=size_of(images)), images)
+                if network.processor is None:
+                    images = resize(images, size or network.input_size)
+                    size = size_of(images)
+                return self._replays(partial(network, size=size), images)
             logits: Tensor = network(images, size)
         return logits
 

@@ -35,6 +35,9 @@ class ReplyReader:
 
     def read(self, reply: Any, count: int) -> NDArray[Any]:
         values = with_gaps(reply, count)
+        if count == 1 and (not values.ndim or (values.ndim == 1 and values.dtype.kind == "f")):
+            # `squeeze` drops the axis of a single image.
+            values = values.reshape(1, -1)
         if values.ndim not in (1, 2) or len(values) != count:
             raise ModelError(
                 f"it returned shape {values.shape} for {count} images, and should return a label "

@@ -12,12 +12,14 @@ from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.models.black_box import BlackBox
 from spillover.models.devices import own_modes
 from spillover.models.estimators import Estimator
+from spillover.models.headless import Headless
 from spillover.models.hubs import imagenet_classes
 from spillover.models.network import Size, frozen_copy, size_of
 from spillover.models.stored import ModelFolder
 from spillover.randomness import private_global_state
 from spillover.study.inspection import Inspector
 from spillover.study.models import StudyModel
+from spillover.study.size_advice import size_advice
 from spillover.study.soundness import gradients_mislead, has_gradients, is_random
 from spillover.study.sources import (
     NamedPipeline,
@@ -55,7 +57,7 @@ class Access:
         if isinstance(source, NamedPipeline):
             smooth = source.pipeline.has_gradients
             return cls(smooth, smooth, False, [] if smooth else _twins_of(source.pipeline))
-        if must_fit(source):
+        if must_fit(source) or (isinstance(model, Headless) and inspector.can_train):
             return cls(gradients=True, scores=True, imagenet=False, twins=[])
         try:
             with blaming_the_model(), own_modes(inspector.sample.device), private_global_state():
@@ -67,9 +69,9 @@ class Access:
                 classifier = as_classifier(model, inspector.classes, inspector.sample, None)
                 random = is_random(classifier, images)
         except ModelError as error:
+            advice = size_advice(source, inspector.classes, inspector.sample)
             raise InputError(
-                f"{name} fails on a {size[0]}×{size[1]} image ({error}). If it was made for "
-                "another size, give that with --size."
+                f"{name} fails on a {size[0]}×{size[1]} image ({error}).{advice}"
             ) from error
         imagenet = isinstance(found, StudyModel) and _are_imagenets(found.classes)
         twins = _twins(source, model, size, guess=not imagenet) if network is None else []

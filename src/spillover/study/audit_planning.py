@@ -21,7 +21,7 @@ from spillover.study.images import choose_size, sample_of, select
 from spillover.study.inspection import Inspector, own_size
 from spillover.study.manifest import NO_DEFENCE, AuditRecord
 from spillover.study.settings import Probe, Study
-from spillover.study.sources import NamedPipeline, load, parse_source
+from spillover.study.sources import NamedPipeline, as_deployed, load, parse_source
 
 OTHER_SURROGATE, SURROGATE_SIZE = "resnet34.a1_in1k", (224, 224)
 WHITE_BOX_ATTACK = "apgd:steps=20"
@@ -76,7 +76,7 @@ def planned(
     """`study`, which names one target and the data, with all that the audit adds to it."""
     data = study.data
     ((name, spec),) = study.named_targets.items()
-    source = parse_source(spec, trust_pickle=study.trust_pickle)
+    source = as_deployed(parse_source(spec, trust_pickle=study.trust_pickle))
     model = None if isinstance(source, NamedPipeline) else load(source)
 
     images = open_images(data, split="test", label_base=study.label_base)

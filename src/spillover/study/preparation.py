@@ -25,9 +25,11 @@ from spillover.study.images import Images, sample_of, select, size_past_limit, w
 from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel, Untrained
 from spillover.study.settings import Study
+from spillover.study.size_advice import size_advice
 from spillover.study.sources import (
     NamedPipeline,
     Source,
+    as_deployed,
     as_network,
     load,
     parse_source,
@@ -77,12 +79,12 @@ class Setup:
             try:
                 models[name] = self.inspect(name, source)
             except ModelError as error:
+                advice = size_advice(source, self.classes, self.sample)
                 if name in self.study.named_surrogates or name not in self.study.named_targets:
                     raise InputError(
-                        f"{name} fails on a {self.size[0]}×{self.size[1]} image ({error}). It "
-                        "should take N×3×H×W floats in [0, 1]; --size sets H and W."
+                        f"{name} fails on a {self.size[0]}×{self.size[1]} image ({error}).{advice}"
                     ) from error
-                failures[name] = str(error)
+                failures[name] = f"{error}.{advice}".rstrip(".")
         return models
 
     def pool(self, frozen_ids: list[str]) -> Images:
@@ -106,6 +108,9 @@ def set_up(study: Study, progress: Progress) -> Setup:
     sources = {
         name: parse_source(spec, trust_pickle=study.trust_pickle) for name, spec in specs.items()
     }
+    if study.audit:
+        audited = ensembles.get(study.audit.target, [study.audit.target])
+        sources |= {name: as_deployed(sources[name]) for name in audited}
     first = next(iter(sources.values()))
 
     scored: Split = "train" if study.protocol == "hog-paper" else "test"

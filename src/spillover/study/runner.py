@@ -20,6 +20,7 @@ from spillover.study import assembly
 from spillover.study.answer_check import as_it_answers_now
 from spillover.study.bench import Bench, release_models
 from spillover.study.chance import check_above_chance
+from spillover.study.conventions import check_convention
 from spillover.study.crafts import Craft
 from spillover.study.executors import Executor, Failures, in_process, on_dask
 from spillover.study.extending import forget_relabelled, keep_earlier
@@ -30,6 +31,7 @@ from spillover.study.holdings import Holdings
 from spillover.study.labelling import labelled_by
 from spillover.study.manifest import NO_ANSWER, NO_DEFENCE
 from spillover.study.models import StudyModel, Untrained
+from spillover.study.multi_label import check_single_label
 from spillover.study.ownership import Earlier, write_image_list
 from spillover.study.pending import Pending, Work
 from spillover.study.plan import Plan
@@ -100,6 +102,7 @@ class _Run:
         self.manifest.classes = class_names(self.setup, models.values(), self.earlier)
         if not self.setup.data.labelled:
             self._label(models)
+        self._screen(models)
         plan = Plan(self.setup, models, self.pool)
         pending = Pending(plan, self.bench, self.holdings)
         scored = teams(models[model.name] for model in self.manifest.models)
@@ -207,6 +210,14 @@ class _Run:
         label = partial(labelled_by, models[name], bench=self.bench, targeted=self.study.targeted)
         self.setup.images, self.pool = label(self.setup.images), self.pool and label(self.pool)
         self.manifest.labelled_by, self.manifest.data = name, self.setup.images.record()
+
+    def _screen(self, models: dict[str, StudyModel]) -> None:
+        """On all the data where it has labels, since a small `--limit` would show too little."""
+        setup = self.setup
+        images = setup.data.resized(setup.size) if setup.data.labelled else setup.images.set
+        for name, model in models.items():
+            check_single_label(name, model.source, images)
+            check_convention(model, images)
 
     def _check_accuracy(self, plan: Plan, model: StudyModel) -> None:
         if model.name in self.manifest.failures:

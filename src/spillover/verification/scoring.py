@@ -12,6 +12,7 @@ from spillover.attacks.threats import threat_for
 from spillover.batching import images_at_once
 from spillover.data.classes import Classes
 from spillover.data.decoding import fit
+from spillover.data.imageset import ImageSet
 from spillover.data.labels import MOST_CLASSES
 from spillover.errors import InputError, ModelError, blaming_the_model
 from spillover.models.black_box import Function
@@ -23,9 +24,11 @@ from spillover.progress import Progress
 from spillover.randomness import private_global_state
 from spillover.report.statistics import mean_rate
 from spillover.study.chance import check_above_chance
+from spillover.study.conventions import check_convention
 from spillover.study.images import sample_of
 from spillover.study.inspection import Inspector, size_for
 from spillover.study.models import StudyModel
+from spillover.study.multi_label import check_single_label
 from spillover.study.sources import (
     Loadable,
     NamedPipeline,
@@ -77,7 +80,7 @@ class Scorer:
         sample = sample_of(data, size)
         try:
             with own_modes(choose_device(self.device)), private_global_state():
-                predict, classes = self._predictor(name, source, data.classes, sample)
+                predict, classes = self._predictor(name, source, data.resized(size), sample)
                 predictions = self._predict_all(name, predict, pairs, size)
         except ModelError as error:
             raise ModelError(f"{name} failed: {error}") from error
@@ -113,10 +116,11 @@ class Scorer:
         return scores, notes
 
     def _predictor(
-        self, name: str, source: Loadable, classes: Classes, sample: Tensor
+        self, name: str, source: Loadable, clean: ImageSet, sample: Tensor
     ) -> tuple[Callable[[Pixels], Labels], int]:
         """From pixels to the data's classes, or to the model's own if the data has none."""
-        on_device = sample.to(choose_device(self.device))
+        check_single_label(name, source, clean)
+        classes, on_device = clean.classes, sample.to(choose_device(self.device))
         if not classes.count:
             model = load(source)
             if not isinstance(model, nn.Module):
@@ -126,6 +130,7 @@ class Scorer:
                 return as_classifier(model, Classes(MOST_CLASSES), on_device, None).predict, 0
         found = Inspector(classes, sample, can_train=False).inspect(name, source)
         assert isinstance(found, StudyModel)
+        check_convention(found, clean)
         with blaming_the_model():
             classifier = as_classifier(found.load(), classes, on_device, None)
 
