@@ -80,6 +80,13 @@ def test_rates_rest_on_the_answered_images_and_a_rerun_asks_again(run, tmp_path)
     assert not run(targets=targets).table.no_answers.any()
 
 
+def test_scores_are_found_though_the_first_image_gets_none(run):
+    first = tiny.make_images(12)[0][0]
+    service = failing(tiny.scores, None, lambda image: np.array_equal(image, first))
+    results = run(surrogates=[service], attacks=["square:queries=2"], targets=[])
+    assert cell(results, attack="clean").no_answers == 1
+
+
 def test_a_model_that_never_answers_fails(run):
     with pytest.raises(sp.ModelError, match="silent failed: it gave no answer"):
         run(targets={"silent": lambda _: None}, allow_chance=True)

@@ -11,8 +11,7 @@ from spillover.attacks.recipe import Recipe
 from spillover.data.classes import Classes, match_classes
 from spillover.errors import InputError, blaming_the_model
 from spillover.fingerprint import fingerprint
-from spillover.models.black_box import BlackBox
-from spillover.models.classifier import to_pixels, trial_images
+from spillover.models.classifier import NO_ANSWER, to_pixels
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.files import ModelFile
 from spillover.models.headless import Headless
@@ -37,6 +36,8 @@ from spillover.study.sources import (
     must_fit,
 )
 from spillover.user_files import files_read
+
+_TRIES = 8
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ class Inspector:
         record = ModelRecord(
             name=name,
             kind="network" if weights else "function",
-            fingerprint=fingerprint(identity, files),
+            fingerprint=fingerprint(identity, list(files.values())),
             input_size=own_size(model, self.classes) or self._size,
         )
         if isinstance(source, ModelFolder):
@@ -109,26 +110,21 @@ class Inspector:
         if isinstance(model, Network) and isinstance(source, NamedNetwork | ModelFolder):
             # Library code is not walked: its objects hold caches and paths.
             return fingerprint(weights or weights_digest(model), str(model), _preparation(model))
-        if isinstance(model, nn.Module | BlackBox):
-            return fingerprint(model)
-        # A function may get its weights where no hash can follow, so its answers count too. Scores
-        # reveal any change, and can stand for the parts that cannot be read; labels cannot.
-        whole, readable = fingerprint(model), fingerprint(model, skip_unreadable=True)
-        try:
-            answers = self._answer(model, trial_images(self._size), scores=True)
-        except Exception:
-            # It need only work on real images.
-            return whole
-        return fingerprint(readable if answers.ndim == 2 else whole, answers)
+        # Its answers are checked too, and stand for the parts that cannot be read.
+        return fingerprint(model, skip_unreadable=True)
 
     def gives_scores(self, model: Any) -> bool:
-        return (
-            as_network(model) is not None or self._answer(model, self.sample, scores=True).ndim == 2
-        )
+        return as_network(model) is not None or self._answer(model, scores=True).ndim == 2
 
-    def _answer(self, model: Any, images: Tensor, *, scores: bool = False) -> NDArray[Any]:
+    def _answer(self, model: Any, *, scores: bool = False) -> NDArray[Any]:
+        """For the sample or, while that gets no answer, for slightly changed copies."""
         classifier = FunctionClassifier(as_black_box(model, self.classes), self.classes, self._size)
-        return classifier.answers(to_pixels(images), scores=scores)
+        for shift in range(_TRIES):
+            moved = self.sample.roll(shift, 3) + shift / 255
+            answers = classifier.answers(to_pixels(moved), scores=scores)
+            if answers.ndim == 2 or answers[0] != NO_ANSWER:
+                break
+        return answers
 
     def _classes_of(self, model: Any) -> Classes:
         """The model's own classes, found by trying it on one image."""
@@ -137,7 +133,7 @@ class Inspector:
             classes = known or frozen_copy(model, self.sample).classes
             assert classes is not None
             return classes
-        answers = self._answer(model, self.sample)
+        answers = self._answer(model)
         own = as_black_box(model, self.classes).classes
         return own or (self.classes if answers.ndim == 1 else Classes(answers.shape[1]))
 
@@ -199,7 +195,8 @@ def own_size(model: Any, classes: Classes) -> Size | None:
 
 
 def _preparation(network: Network) -> tuple[Any, ...]:
-    return network.input_size, network.mean, network.std, network.processor
+    usual = network.input_size, network.mean, network.std
+    return (*usual, network.processor) if network.processor else usual
 
 
 def _not_a_surrogate(name: str) -> InputError:
