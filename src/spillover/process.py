@@ -1,5 +1,6 @@
 """Sharing a process with the caller's other threads."""
 
+import re
 import sys
 import threading
 import traceback
@@ -8,12 +9,12 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType
 
 # Their threads serve a notebook, a progress bar or a debugger, and run none of the user's code.
-_ATTENDANTS = ("ipykernel", "IPython", "rich", "tqdm", "debugpy", "pydevd", "_pydev")
+_ATTENDANTS = re.compile(r"(ipykernel|IPython\.core|rich|tqdm|debugpy|pydevd|_pydev\w+)\b")
 _claimed = threading.Event()
 
 
 def claim_process() -> None:
-    """For a worker that Spillover started, whose other threads are only Dask's."""
+    """For a worker with a process to itself and one task at a time. Other threads are Dask's."""
     _claimed.set()
 
 
@@ -27,7 +28,7 @@ def is_alone() -> bool:
 def _only_attends(innermost: FrameType) -> bool:
     modules = [str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(innermost)]
     starter = next((name for name in reversed(modules) if name != "threading"), "")
-    return starter.startswith(_ATTENDANTS)
+    return bool(_ATTENDANTS.match(starter))
 
 
 class SharedChange:

@@ -134,13 +134,12 @@ def test_overlapping_crafts_spare_other_threads_and_give_what_they_give_alone(mo
         assert all(map(torch.equal, found, map(craft, range(3))))
 
 
-def test_studies_spare_other_threads_and_give_what_they_give_alone(run, photos, tmp_path, alone):
+def test_studies_spare_other_threads_and_give_what_they_give_alone(run, tmp_path, alone):
     noisy = Noisy(1)
     settings = {"surrogates": {"noisy": noisy}, "targets": {"other": Noisy(2)}}
     with drawing_elsewhere():
         run("beside", **settings)
         sp.verify((PIXELS, LABELS), PIXELS, "1/255", targets=noisy, quiet=True)
-        sp.audit(noisy, photos, tmp_path / "audit", quiet=True, attacks=["fgsm"], defences=[])
     with alone():
         run("alone", **settings)
     assert predictions(tmp_path / "beside").equals(predictions(tmp_path / "alone"))

@@ -14,20 +14,23 @@ import pytest
 import tiny
 from driving import PLUGIN, finish, predictions, saved_images, start
 
-# Each file in the folder FAULTS is named after a call, and acts once in whichever process makes it.
+# A file in the folder FAULTS acts once, in whichever process takes a gradient after the run has
+# saved as many images as the file's name says.
 FAULTY = """
 
-import os, signal, time
+import os, random, signal, time
 from pathlib import Path
 
 class Faulty(Matcher):
     def forward(self, images):
         faults = Path(os.environ["FAULTS"])
-        with (faults / "calls").open("a") as calls:
-            calls.write(".")
-            number = calls.tell()
-        for fault in faults.glob(f"{number}.*"):
-            fault.unlink()
+        for fault in faults.glob("*.*") if images.requires_grad else ():
+            if len(list(Path(os.environ["OUT"]).glob("images/**/*.png"))) < int(fault.stem):
+                continue
+            try:
+                fault.unlink()
+            except FileNotFoundError:
+                continue
             if fault.suffix != ".WAIT":
                 os.kill(os.getpid(), getattr(signal, fault.suffix[1:]))
                 time.sleep(2)
@@ -35,7 +38,8 @@ class Faulty(Matcher):
             (faults / "waiting").touch()
             while (faults / "waiting").exists():
                 time.sleep(0.05)
-        return super().forward(images)
+        # Workers must seed even this generator as one process does.
+        return super().forward(images.roll(random.randrange(2), 3))
 
 faulty = Faulty(1)
 """
@@ -51,20 +55,19 @@ class World:
         self.faults = folder / "faults"
         self.faults.mkdir()
         assert finish(self.start(folder / "unbroken")).returncode == 0
-        self.calls = (self.faults / "calls").stat().st_size
 
-    def start(self, out, *more, fault=None, at=0.0, **options):
+    def start(self, out, *more, fault=None, at=0, **options):
         if fault:
             for leftover in self.faults.iterdir():
                 leftover.unlink()
-            (self.faults / f"{round(at * self.calls)}.{fault}").touch()
+            (self.faults / f"{at}.{fault}").touch()
         return start(
             *("run", "--data", self.photos, "--train", self.train, "--allow-chance"),
             *("--surrogate", f"{self.plugin}:faulty", "--target", f"{self.plugin}:second"),
             *("--target", "hog-knn:cell=4", "--defence", "jpeg", "--control", "shuffled"),
             *("--attack", "ft-dim", "--eps", "8/255", "--shard", 4, "--chunk", 4),
             *("--out", out, *more),
-            env={"FAULTS": str(self.faults), "OMP_NUM_THREADS": "1"},
+            env={"FAULTS": str(self.faults), "OUT": str(out), "OMP_NUM_THREADS": "1"},
             **options,
         )
 
@@ -87,14 +90,14 @@ def test_a_run_survives_ctrl_c_kill_and_a_full_disk_in_turn(world, tmp_path):
     out = tmp_path / "run"
     # A shell's background job inherits an ignored SIGINT.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    interrupted = finish(world.start(out, fault="SIGINT", at=0.35, preexec_fn=listen))
+    interrupted = finish(world.start(out, fault="SIGINT", at=8, preexec_fn=listen))
     assert interrupted.returncode == 130
     assert "run the same command" in interrupted.stderr
     assert "Traceback" not in interrupted.stderr
     kept = len(saved_images(out))
     assert 0 < kept < 24
 
-    assert finish(world.start(out, fault="SIGKILL", at=0.3)).returncode == -signal.SIGKILL
+    assert finish(world.start(out, fault="SIGKILL", at=kept + 4)).returncode == -signal.SIGKILL
     assert kept < len(saved_images(out)) < 24
 
     def limit_file_size():
@@ -109,7 +112,7 @@ def test_a_run_survives_ctrl_c_kill_and_a_full_disk_in_turn(world, tmp_path):
 
 def test_a_second_process_is_turned_away(world, tmp_path):
     out, waiting = tmp_path / "run", world.faults / "waiting"
-    first = world.start(out, fault="WAIT", at=0.5)
+    first = world.start(out, fault="WAIT", at=12)
     while not waiting.exists() and first.poll() is None:
         time.sleep(0.05)
     second = finish(world.start(out))
@@ -121,7 +124,7 @@ def test_a_second_process_is_turned_away(world, tmp_path):
 
 def test_local_workers_agree_with_one_process_though_one_is_killed(world, tmp_path):
     out = tmp_path / "run"
-    world.assert_unbroken(world.start(out, "--workers", 2, fault="SIGKILL", at=0.5), out)
+    world.assert_unbroken(world.start(out, "--workers", 2, fault="SIGKILL", at=12), out)
 
 
 def test_an_existing_cluster_can_be_joined(world, tmp_path):
@@ -148,8 +151,7 @@ if __name__ == "__main__":
 
     def look():
         import sys
-        from spillover.process import is_alone
-        return sys.modules["__mp_main__"].gpu_on_import, is_alone()
+        return sys.modules["__mp_main__"].gpu_on_import
 
     before = dict(os.environ)
     with local_cluster(2, None) as address, distributed.Client(address) as client:
@@ -163,4 +165,4 @@ def test_a_worker_has_its_gpu_before_it_imports_the_users_script(tmp_path):
     (script := tmp_path / "script.py").write_text(SCRIPT)
     env = os.environ | {"CUDA_VISIBLE_DEVICES": "5,7"}
     printed = subprocess.check_output([sys.executable, script], env=env, text=True, timeout=600)
-    assert printed == "[('5', True), ('7', True)] True\n"
+    assert printed == "['5', '7'] True\n"

@@ -11,11 +11,9 @@ from typing import Any
 import distributed
 import torch
 
-from spillover.process import claim_process
-
 _LOOPBACK = "127.0.0.1"
-# Dask sets it as it starts a worker, which then gets a title in `ps`.
-_TITLE_MARK = "__DASK_PARENT_PID"
+# Dask sets one, by its version, as it starts a worker, which then gets a title in `ps`.
+_TITLE_MARKS = ("DASK_PARENT", "__DASK_PARENT_PID")
 _POLL_SECONDS = 0.002
 _spawning = threading.Lock()
 
@@ -36,7 +34,6 @@ def local_cluster(workers: int, device: str | None) -> Iterator[str]:
             "nthreads": 1,
             "memory_limit": 0,
             "env": env,
-            "preload": [__name__],
             "silence_logs": logging.ERROR,
             **private,
         }
@@ -48,11 +45,6 @@ def local_cluster(workers: int, device: str | None) -> Iterator[str]:
         silence_logs="error",
     ) as cluster:
         yield cluster.scheduler_address
-
-
-def dask_setup(_worker: distributed.Worker) -> None:
-    """Dask calls this in each worker that preloads the module."""
-    claim_process()
 
 
 class _Nanny(distributed.Nanny):
@@ -82,7 +74,7 @@ async def _inherited(variables: Mapping[str, str]) -> AsyncIterator[None]:
     """`multiprocessing` can give a child only this process's environment, so they take turns."""
     while not _spawning.acquire(blocking=False):
         await asyncio.sleep(_POLL_SECONDS)
-    names = {*variables, _TITLE_MARK}
+    names = {*variables, *_TITLE_MARKS}
     earlier = {name: os.environ[name] for name in names if name in os.environ}
     try:
         os.environ.update(variables)

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 from spillover.errors import InputError, ModelError, describe, import_extra
 from spillover.models.devices import choose_device, own_modes
+from spillover.process import claim_process
 from spillover.progress import Advance, unwatched
 from spillover.randomness import private_global_state
 
@@ -127,4 +128,7 @@ def on_dask(
 def _on_worker(unit: Unit, device: str | None, folder: Path) -> str | None:
     if not folder.is_dir():
         raise InputError(f"A worker cannot see {folder}. Choose an --out that all workers share.")
+    worker = import_extra("distributed", "dask").get_worker()
+    if worker.nanny and worker.state.nthreads == 1:
+        claim_process()
     return _perform(unit, unit.read, device, unwatched)
