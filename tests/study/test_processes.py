@@ -18,7 +18,7 @@ from driving import PLUGIN, finish, predictions, saved_images, start
 # saved as many images as the file's name says.
 FAULTY = """
 
-import os, random, signal, time
+import os, signal, time
 from pathlib import Path
 
 class Faulty(Matcher):
@@ -38,8 +38,7 @@ class Faulty(Matcher):
             (faults / "waiting").touch()
             while (faults / "waiting").exists():
                 time.sleep(0.05)
-        # Workers must seed even this generator as one process does.
-        return super().forward(images.roll(random.randrange(2), 3))
+        return super().forward(images)
 
 faulty = Faulty(1)
 """

@@ -20,6 +20,7 @@ from spillover.models.network import Network, Size, copy_module, resize, size_of
 from spillover.models.packing import pack_weights
 from spillover.models.rectifiers import mask_rectifiers, masks_on_trial
 from spillover.models.sites import Edit, Site, editing
+from spillover.randomness import private_global_state
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class FastNetwork:
             self._idle.append(network)
 
 
+@private_global_state()
 def accelerate(
     original: Network,
     sample: Tensor,
@@ -91,6 +93,7 @@ def accelerate(
 ) -> FastNetwork:
     """A faster copy of a frozen network, with the rewrites that hold for it.
 
+    Its trials take none of the draws of the work that first needs it.
     The layer at each path in `head` stays in float32; `tapped` modules are not folded.
     """
     exact: Rewrites = {
