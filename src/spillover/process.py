@@ -18,11 +18,15 @@ def claim_process() -> None:
     _claimed.set()
 
 
+def is_claimed() -> bool:
+    return _claimed.is_set()
+
+
 def is_alone() -> bool:
     """Whether no other thread can be running the caller's code."""
     stacks = sys._current_frames()
     del stacks[threading.get_ident()]
-    return _claimed.is_set() or all(map(_only_attends, stacks.values()))
+    return is_claimed() or all(map(_only_attends, stacks.values()))
 
 
 def _only_attends(innermost: FrameType) -> bool:

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from spillover import thread_generators
 from spillover.compiling import compiled
-from spillover.process import is_alone
+from spillover.process import is_alone, is_claimed
 
 
 def _signed(value: int) -> int:
@@ -129,7 +129,9 @@ def draws_random_numbers(work: Callable[[], object]) -> bool:
             return [state.numpy().tobytes() for state in own.states()]
         tensors = torch.get_rng_state(), *map(torch.cuda.get_rng_state, _started_gpus())
         arrays = [tensor.numpy() for tensor in tensors]
-        return pickle.dumps((arrays, np.random.get_state(), random.getstate()))
+        # In a worker, Dask's own threads draw from `random` at any moment.
+        python_state = None if is_claimed() else random.getstate()
+        return pickle.dumps((arrays, np.random.get_state(), python_state))
 
     with private_global_state():
         before = states()

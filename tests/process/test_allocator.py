@@ -34,7 +34,8 @@ threading.Thread(target=measure).start()
 
 def faults(**env):
     command = [sys.executable, "-c", SCRIPT, allocator.__file__]
-    return list(map(int, subprocess.check_output(command, env=os.environ | env).split()))
+    usual = {name: value for name, value in os.environ.items() if not name.startswith("MALLOC_")}
+    return list(map(int, subprocess.check_output(command, env=usual | env).split()))
 
 
 def test_freed_memory_is_reused_in_any_thread():

@@ -53,11 +53,11 @@ class _Nanny(distributed.Nanny):
     Dask's own sets it only once the child has imported the user's script, which may start a GPU.
     """
 
-    def __init__(self, *arguments: Any, env: dict[str, str], **options: Any) -> None:
-        super().__init__(*arguments, env=env, **options)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
         # Dask would leave these in this process's environment. They ask for one thread, and for a
         # malloc setting that slows tensors down.
-        for name in self.pre_spawn_env.keys() - {"PYTHONHASHSEED", *env}:
+        for name in self.pre_spawn_env.keys() - {"PYTHONHASHSEED", *options["env"]}:
             del self.env[name]
         self.pre_spawn_env = {}
 
