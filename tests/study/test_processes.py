@@ -38,7 +38,8 @@ class Faulty(Matcher):
             (faults / "waiting").touch()
             while (faults / "waiting").exists():
                 time.sleep(0.05)
-        return super().forward(images)
+        # Its draws must not depend on the process, or on the work that went before.
+        return super().forward(images.roll(np.random.randint(2), 3))
 
 faulty = Faulty(1)
 """

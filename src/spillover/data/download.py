@@ -12,7 +12,7 @@ from urllib.request import urlopen
 
 from spillover.errors import InputError, describe
 from spillover.progress import Progress
-from spillover.storage import atomic, cache_folder
+from spillover.storage import atomic, cache_folder, make_in_cache
 
 _ADDRESS = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 _SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
@@ -29,7 +29,7 @@ def cifar10_folder() -> Path:
     """The folder of CIFAR-10's binary batches, downloaded first if any is missing."""
     folder = cache_folder() / "data" / "cifar10"
     if not all((folder / name).is_file() for name in _FILES):
-        folder.mkdir(parents=True, exist_ok=True)
+        make_in_cache(folder)
         with tempfile.TemporaryFile(dir=folder) as archive:
             _download(os.environ.get("SPILLOVER_CIFAR10_URL") or _ADDRESS, archive)
             archive.seek(0)

@@ -17,6 +17,7 @@ from spillover.models.direct import separable
 from spillover.models.framing import framing_of, output_size
 from spillover.models.outputs import candidates_in, is_made_from
 from spillover.models.processors import Processor
+from spillover.randomness import private_global_state
 
 Size = tuple[int, int]
 Module = TypeVar("Module", bound=nn.Module)
@@ -198,6 +199,7 @@ def _first_scores(network: Network, image: Tensor) -> Any:
 
 
 @torch.no_grad()
+@private_global_state()
 def enlarged_size(network: Network, sample: Tensor, enlarged: Size) -> Size:
     """The size at which to see a padded `sample`: in proportion, if the network can run at that."""
     usual = network.input_size or size_of(sample)

@@ -141,7 +141,8 @@ class _Training:
         pixels = _decoded(self.data, checkpoint.parent)
         while step < self.steps:
             with private_global_state(self.settings.seed + step):
-                order = np.random.permutation(len(self.data))
+                shuffler = np.random.RandomState((self.settings.seed + step) % 2**32)
+                order = shuffler.permutation(len(self.data))
                 for rows in np.array_split(order, self.epoch_steps)[: self.steps - step]:
                     self._step(pixels[rows], self.data.labels[rows], step)
                     step += 1

@@ -1,6 +1,7 @@
 """Kinds of chart, drawn with Matplotlib, which is imported only to render one."""
 
 import io
+import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -32,6 +33,8 @@ _STYLE = {
     "svg.hashsalt": "spillover",
     "pdf.fonttype": 42,
 }
+# Styles and warning filters are the whole process's, and two threads would restore each other's.
+_drawing = threading.Lock()
 _NO_DATES = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 
 
@@ -50,7 +53,7 @@ class Chart(NamedTuple):
         from matplotlib.figure import Figure
 
         buffer = io.BytesIO()
-        with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        with _drawing, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(layout="constrained")
             self.draw(figure)

@@ -15,6 +15,7 @@ from spillover.models.allocator import give_back_freed_memory
 from spillover.models.classifier import Classifier, to_images
 from spillover.models.devices import Precision, choose_device
 from spillover.models.surrogate import Surrogate
+from spillover.randomness import private_global_state
 from spillover.study.folder import RunFolder
 from spillover.study.ledger import Ledger
 from spillover.study.models import StudyModel
@@ -34,7 +35,9 @@ def _hold(key: Any, make: Callable[[], Held]) -> Held:
     """Keep only the latest model, so that memory does not grow with the number of models."""
     if key not in _held:
         release_models()
-        _held[key] = make()
+        # A random model's draws must not depend on which unit happens to prepare it.
+        with private_global_state():
+            _held[key] = make()
         give_back_freed_memory()
     return _held[key]  # type: ignore[no-any-return]
 
@@ -81,7 +84,8 @@ class Bench:
         held: dict[str, Classifier] = _hold((self.run, "classifiers", loaded), dict)
         for model in (model for model in models if model.name not in held):
             sample = self.sample.to(self.device)
-            held[model.name] = as_classifier(model.load(), self.classes, sample, self.chunk)
+            with private_global_state():
+                held[model.name] = as_classifier(model.load(), self.classes, sample, self.chunk)
             give_back_freed_memory()
         return [held[model.name] for model in models]
 
