@@ -26,7 +26,7 @@ from hog import CONFIGURATIONS, with_scikit_image
 from timing import row
 
 from spillover.data.loading import load_images
-from spillover.threads import thread_count
+from spillover.support.process.threads import thread_count
 
 CLASSIFIERS = ["hog-knn", "hog-tree", "hog-linear-svm", "hog-rbf-svm"]
 SETS, BATCH = 3, 256

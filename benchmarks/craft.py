@@ -19,8 +19,8 @@ from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.names import ATTACKS
 from spillover.data.loading import load_images
 from spillover.models.classifier import to_images
-from spillover.models.devices import choose_device, fast_at_bfloat16
-from spillover.models.hubs import Architecture
+from spillover.models.hubs.architectures import Architecture
+from spillover.models.runtime.devices import choose_device, fast_at_bfloat16
 
 DEVICE = choose_device()
 ON_CPU = DEVICE.type == "cpu"

@@ -16,7 +16,7 @@ from skimage.color import rgb2gray
 from skimage.feature import hog
 
 from spillover import HOG
-from spillover.threads import thread_count
+from spillover.support.process.threads import thread_count
 
 # Table II of the paper. C8 has the features of C1.
 CONFIGURATIONS = {

@@ -16,7 +16,7 @@ import spillover as sp
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.objectives import margin
 from spillover.data.loading import load_images
-from spillover.models.targets import NetworkClassifier
+from spillover.models.classifiers import NetworkClassifier
 
 TARGETS = ["vit_small_patch16_224.augreg_in21k_ft_in1k", "deit_small_patch16_224.fb_in1k"]
 

@@ -25,15 +25,16 @@ import spillover as sp
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import load_images
-from spillover.defences.catalogue import DEFENCES, parse_defence
+from spillover.defences.catalogue import parse_defence
+from spillover.defences.names import DEFENCES
 from spillover.models.classifier import to_images
-from spillover.models.devices import own_modes
-from spillover.models.loading import parse_model
-from spillover.models.targets import NetworkClassifier
-from spillover.models.training import train_network, trainable_network
-from spillover.progress import unwatched
-from spillover.randomness import Draws
-from spillover.study.sources import as_classifier, parse_source
+from spillover.models.classifiers import NetworkClassifier
+from spillover.models.hubs.named import NamedNetwork
+from spillover.models.runtime.devices import own_modes
+from spillover.models.training.loop import train_network, trainable_network
+from spillover.sources.catalogue import parse_source
+from spillover.support.progress import unwatched
+from spillover.support.randomness import Draws
 
 CPU = torch.device("cpu")
 COLUMNS = "Ours, ms an image", "The usual way", "Ratio"
@@ -109,7 +110,7 @@ def targets(source):
         return [model(batch) for batch in images.split(8)]
 
     def time(label, model, plain):
-        target = as_classifier(model, data.classes, images[:1], None)
+        target = parse_source(model).load().classifier(data.classes, images[:1], None)
         compare(label, len(pixels), partial(target.predict, pixels), partial(plainly, plain))
 
     small = sp.load_model("resnet18.a1_in1k")
@@ -119,7 +120,7 @@ def targets(source):
     with TemporaryDirectory() as folder:
         file = Path(folder) / "model.onnx"
         torch.onnx.export(small, (images[:8],), file, verbose=False)
-        time("ResNet-18 as ONNX", parse_source(str(file)).load(), small)
+        time("ResNet-18 as ONNX", str(file), small)
 
 
 def black_boxes(source):
@@ -130,11 +131,11 @@ def black_boxes(source):
     with TemporaryDirectory() as folder:
         skops.io.dump(forest, file := Path(folder) / "forest.skops")
         models = {
-            "A forest in a skops file": parse_source(str(file)).load(),
+            "A forest in a skops file": str(file),
             "The same in a function": lambda x: forest.predict(x.reshape(len(x), -1)),
         }
     for label, model in models.items():
-        target = as_classifier(model, Classes(10), to_images(pixels[:1]), None)
+        target = parse_source(model).load().classifier(Classes(10), to_images(pixels[:1]), None)
         compare(label, len(pixels), partial(target.predict, pixels), partial(forest.predict, rows))
 
 
@@ -146,7 +147,7 @@ def training(source):
 
 
 def time_training(name, pixels, labels):
-    model = parse_model(f"{name}:size=64,epochs=1,batch=128")
+    model = NamedNetwork.parse(f"{name}:size=64,epochs=1,batch=128")
 
     def usual():
         network = trainable_network(model, 10, (64, 64)).train()

@@ -3,14 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from spillover import registrations  # noqa: F401
+
 if TYPE_CHECKING:
+    from spillover.analysis.results import Results
     from spillover.api import audit, run
     from spillover.attacks.crafting import craft
     from spillover.classical.hog import HOG
-    from spillover.errors import InputError, ModelError
-    from spillover.models.loading import load_model
-    from spillover.report.results import Results
-    from spillover.study.settings import Study
+    from spillover.sources.catalogue import load_model
+    from spillover.study.settings.study import Study
+    from spillover.support.errors import InputError, ModelError
     from spillover.verification.verify import verify
 
 __version__ = "0.1.0"
@@ -30,13 +32,13 @@ __all__ = [
 # Imported on first use, so that `--help` and `report` never wait for torch.
 _HOMES = {
     "HOG": "classical.hog",
-    "InputError": "errors",
-    "ModelError": "errors",
-    "Results": "report.results",
-    "Study": "study.settings",
+    "InputError": "support.errors",
+    "ModelError": "support.errors",
+    "Results": "analysis.results",
+    "Study": "study.settings.study",
     "audit": "api",
     "craft": "attacks.crafting",
-    "load_model": "models.loading",
+    "load_model": "sources.catalogue",
     "run": "api",
     "verify": "verification.verify",
 }

@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from spillover.errors import ModelError
-from spillover.progress import Progress
+from spillover.analysis.results import Results
+from spillover.auditing.settings import audit_study
 from spillover.report.export import save_run_outputs
-from spillover.report.results import Results
-from spillover.study.audit import audit_study
-from spillover.study.files import load_study
-from spillover.study.folder import RunFolder
-from spillover.study.ownership import locked
 from spillover.study.runner import run_study
-from spillover.study.settings import Study
+from spillover.study.settings.files import load_study
+from spillover.study.settings.study import Study
+from spillover.study.store.folder import RunFolder
+from spillover.study.store.lock import locked
+from spillover.support.errors import ModelError
+from spillover.support.progress import Progress
 
 
 class RunFailed(ModelError):

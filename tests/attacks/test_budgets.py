@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 import spillover as sp
 from attacks.tiny import batch, cnn, length, to_bytes
-from spillover.attacks.threats import L2, Linf
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
+from spillover.threats.l2 import L2
+from spillover.threats.linf import Linf
 
 MODEL = cnn().float()
 IMAGES, LABELS = batch()

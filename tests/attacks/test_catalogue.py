@@ -9,7 +9,7 @@ import spillover as sp
 from attacks.tiny import EPS, assert_same, batch, cnn, length, resnet, vit, watch
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.names import ATTACKS
-from spillover.models import accelerate
+from spillover.models.fast import accelerate
 
 IMAGES, LABELS = batch()
 RESNET, VIT = resnet(), vit()

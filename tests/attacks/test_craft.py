@@ -14,8 +14,8 @@ from torch import nn
 
 import spillover as sp
 from attacks.tiny import Wrapped, assert_same, batch, cnn, gradient, project, to_bytes
-from spillover.fingerprint import fingerprint
-from spillover.models import accelerate
+from spillover.models.fast import accelerate
+from spillover.support.user_code.fingerprint import fingerprint
 
 MODEL = cnn()
 IMAGES, LABELS = batch(5)

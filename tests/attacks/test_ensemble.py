@@ -16,8 +16,8 @@ from attacks.tiny import (
     watch,
 )
 from spillover.data.classes import Classes
-from spillover.models import accelerate
 from spillover.models.ensemble import Ensemble
+from spillover.models.fast import accelerate
 from spillover.models.network import Network
 from spillover.models.surrogate import Surrogate
 

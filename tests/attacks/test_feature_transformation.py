@@ -27,7 +27,7 @@ from spillover.attacks.preservation import predict_transformed
 from spillover.attacks.recipe import Recipe, Schedule
 from spillover.attacks.updates import Momentum
 from spillover.models.surrogate import Surrogate
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
 
 MODEL = cnn()
 TRUNK, HEAD = MODEL[:-1], MODEL[-1]

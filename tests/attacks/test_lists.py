@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 import spillover as sp
 from spillover.attacks.catalogue import parse_attack
-from spillover.budgets import parse_eps
 from spillover.defences.catalogue import parse_defence
-from spillover.models.onnx import OnnxSettings
-from spillover.specs import configure, split_settings
+from spillover.sources.kinds.onnx import OnnxSettings
+from spillover.support.specs import configure, split_settings
+from spillover.threats.budgets import parse_eps
 
 SPELLINGS = ["[{},{}]", "({}, {})", "{{{},{}}}", "[{} {}]", "{};{}", "{} {}", "{},{}", "{}, {}"]
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from spillover.attacks.catalogue import parse_attack
-from spillover.study.files import load_study
+from spillover.study.settings.files import load_study
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "own_attack.py"

@@ -12,7 +12,7 @@ from spillover.attacks.updates import TIM, Momentum
 from spillover.attacks.views.resizing import DIM
 from spillover.attacks.views.scaling import SIM
 from spillover.cli import listing
-from spillover.defences.catalogue import DEFENCES
+from spillover.defences.names import DEFENCES
 
 OWN_PART = """
 from dataclasses import dataclass
@@ -29,9 +29,12 @@ number = 3
 """
 
 
-def test_the_listing_names_what_the_catalogues_hold():
-    assert listing.ATTACKS.keys() == ATTACKS.keys()
-    assert listing.DEFENCES.keys() == DEFENCES.keys()
+def test_the_listing_names_what_the_catalogues_hold(capsys):
+    listing.print_listing(["attacks", "defences"])
+    listed = [
+        line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines() if line[:1] == " "
+    ]
+    assert [name for name, _summary in listed] == [*ATTACKS, *DEFENCES]
 
 
 @pytest.mark.parametrize(

@@ -25,13 +25,13 @@ from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.square import Square
 from spillover.attacks.through import Through
 from spillover.defences.base import Filter, Transparent
-from spillover.defences.catalogue import DEFENCES
+from spillover.defences.names import DEFENCES
 from spillover.models.classifier import Classifier
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
 
 MODEL = cnn().requires_grad_(False)
 IMAGES, LABELS = batch(4)
-TRANSPARENT = [name for name, defence in DEFENCES.items() if isinstance(defence, Transparent)]
+TRANSPARENT = [name for name, defence in DEFENCES.items() if issubclass(defence, Transparent)]
 
 
 def auto_pgd(start, clean, label, steps, eps, norm, sign):
@@ -148,15 +148,15 @@ class Shown(Classifier):
 def test_the_surrogate_sees_what_the_defence_shows(name):
     shown, rows = Shown(), rows_for(IMAGES)
     pixels = to_bytes(IMAGES).permute(0, 2, 3, 1).contiguous().numpy()
-    DEFENCES[name].predict(shown, pixels, rows.shared_draws)
+    DEFENCES[name]().predict(shown, pixels, rows.shared_draws)
     same_draws = type(rows)(**vars(rows) | {"draws": rows.shared_draws.fork(name, 0)})
     assert_same(Through(name)(IMAGES, same_draws), shown.images[0].double(), 1e-6)
 
 
 @pytest.mark.parametrize("name", ["jpeg", "bit-depth", "feature-distillation", "none"])
 def test_a_filter_without_a_gradient_passes_it_straight_through(name):
-    assert isinstance(DEFENCES[name], Filter)
-    filtered = DEFENCES[name].apply(to_bytes(IMAGES).permute(0, 2, 3, 1).contiguous().numpy())
+    assert isinstance(DEFENCES[name](), Filter)
+    filtered = DEFENCES[name]().apply(to_bytes(IMAGES).permute(0, 2, 3, 1).contiguous().numpy())
     expected = gradient(MODEL, torch.tensor(filtered).permute(0, 3, 1, 2).double() / 255, LABELS)
     found = first_gradient(MODEL, IMAGES, LABELS, f"fgsm+through:defence={name}")
     assert_same(found, expected, 1e-5)
@@ -165,7 +165,7 @@ def test_a_filter_without_a_gradient_passes_it_straight_through(name):
 @pytest.mark.parametrize("name", ["blur", "median"])
 def test_a_smooth_form_is_the_filter_itself(name):
     filtered = Through(name)(IMAGES, rows_for(IMAGES))
-    assert (DEFENCES[name].smooth_form(IMAGES) - filtered).abs().max() < 0.501 / 255
+    assert (DEFENCES[name]().smooth_form(IMAGES) - filtered).abs().max() < 0.501 / 255
 
 
 @pytest.mark.parametrize("name", TRANSPARENT)
@@ -177,7 +177,7 @@ def test_an_attack_through_a_defence_raises_the_loss_behind_it(name):
         return sum(F.cross_entropy(MODEL(view), LABELS) for view in views) / 8
 
     assert loss(seen.result) > loss(IMAGES) + 0.05
-    assert seen.state.passes == (12 if DEFENCES[name].random else 3)
+    assert seen.state.passes == (12 if DEFENCES[name]().random else 3)
 
 
 def test_the_defence_comes_after_the_other_views():

@@ -12,8 +12,8 @@ from torch import nn
 import spillover as sp
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.parts import Rows, State, Update, View
-from spillover.attacks.threats import Linf
-from spillover.randomness import Draws, private_global_state
+from spillover.support.randomness import Draws, private_global_state
+from spillover.threats.linf import Linf
 
 EPS = 16 / 255
 CLASSES = 5

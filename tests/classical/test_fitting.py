@@ -19,11 +19,13 @@ import spillover as sp
 from spillover.classical import pipelines, search
 from spillover.classical.examples import Examples
 from spillover.data.imageset import ImageSet
-from spillover.progress import unwatched
-from spillover.study import fitting
-from spillover.study.images import Images
-from spillover.study.models import Untrained
-from spillover.study.sources import load, parse_source
+from spillover.data.scanned import ScannedImages
+from spillover.sources.catalogue import parse_source
+from spillover.sources.kinds import hog_fitting
+from spillover.sources.kinds.folder import FolderSource
+from spillover.sources.matched import Untrained
+from spillover.study.units import fit as fitting
+from spillover.support.progress import unwatched
 
 COUNT = 200
 
@@ -31,13 +33,17 @@ COUNT = 200
 @pytest.fixture
 def train(digits):
     pixels = gaussian_filter(digits[0][:COUNT], (0, 2, 2, 0))
-    return Images.of(ImageSet.from_arrays(pixels, digits[1][:COUNT]))
+    return ScannedImages.of(ImageSet.from_arrays(pixels, digits[1][:COUNT]))
 
 
 def fit(spec, train):
     unit = fitting.FitUnit(spec, Untrained(parse_source(spec), ""), train, "cpu", "auto")
     unit.run(None, unwatched)
     return unit.folder
+
+
+def as_box(folder):
+    return FolderSource(folder).load().box_for(None)
 
 
 def watch(monkeypatch, owner, method):
@@ -80,14 +86,14 @@ def test_the_search_is_scikit_learns(train, name, theirs, setting, papers_grid):
         np.testing.assert_allclose(found, expected.cv_results_[column], atol=0.011)
     assert card.search[expected.best_index_]["settings"].items() <= card.settings.items()
     assert f"cross-validation on {COUNT} images" in card.training
-    assert np.mean(load(folder).predict(pixels) == expected.predict(features)) >= 0.99
+    assert np.mean(as_box(folder).predict(pixels) == expected.predict(features)) >= 0.99
 
 
 def test_the_search_takes_a_stratified_sample_and_the_fit_takes_all(monkeypatch):
     labels = np.repeat([0, 1], [150, 50])
     pixels = np.random.default_rng(0).integers(0, 256, (200, 24, 24, 3), np.uint8)
     fitted = watch(monkeypatch, pipelines.NearestNeighbours, "fit_examples")
-    fit("hog-knn:search=100", Images.of(ImageSet.from_arrays(pixels, labels)))
+    fit("hog-knn:search=100", ScannedImages.of(ImageSet.from_arrays(pixels, labels)))
     counts = [np.bincount(examples.labels).tolist() for examples in fitted]
     assert counts == [[60, 20]] * (search.FOLDS * 4) + [[150, 50]]
 
@@ -127,7 +133,7 @@ def test_noisy_copies_are_seeded_signs_in_any_batching(train, monkeypatch):
     assert folder.arrays()["targets"].tolist() == 2 * train.set.labels.tolist()
     assert "noise of 8/255" in folder.card().training
 
-    monkeypatch.setattr(fitting, "_PIXELS_AT_ONCE", 32 * 32 * 7)
+    monkeypatch.setattr(hog_fitting, "_PIXELS_AT_ONCE", 32 * 32 * 7)
     for seed, same in ((0, True), (1, False)):
         seen.clear()
         fit(f"hog-tree:noise=8/255,seed={seed}", train)
@@ -137,7 +143,7 @@ def test_noisy_copies_are_seeded_signs_in_any_batching(train, monkeypatch):
 @pytest.mark.parametrize("name", ["hog-rbf-svm", "hog-tree"])
 def test_adversarial_copies_fool_the_first_fit_and_not_the_second(train, monkeypatch, name):
     seen = watch(monkeypatch, sp.HOG, "transform")
-    first, second = load(fit(name, train)), load(fit(f"{name}:adversarial=12/255", train))
+    first, second = as_box(fit(name, train)), as_box(fit(f"{name}:adversarial=12/255", train))
     clean, attacked = seen
     assert np.abs(attacked.astype(int) - clean).max() == 12
     before, after = (np.mean(m.predict(attacked) == train.set.labels) for m in (first, second))
@@ -146,7 +152,7 @@ def test_adversarial_copies_fool_the_first_fit_and_not_the_second(train, monkeyp
 
 def test_one_configuration_shares_features_and_pca_until_the_study_ends(digits, monkeypatch):
     pixels, labels = (array[:COUNT] for array in digits)
-    train = Images.of(ImageSet.from_arrays(pixels, labels))
+    train = ScannedImages.of(ImageSet.from_arrays(pixels, labels))
     alone = {name: each.fit([pixels], labels) for name, each in pipelines.PIPELINES.items()}
     described, analysed = watch(monkeypatch, sp.HOG, "transform"), watch(monkeypatch, PCA, "fit")
     for name, expected in alone.items():

@@ -23,7 +23,7 @@ from sklearn.svm import LinearSVC
 
 from spillover import HOG, InputError
 from spillover.classical.neighbours import NearestNeighbours
-from spillover.threads import thread_count
+from spillover.support.process.threads import thread_count
 
 NORMS = ["L1", "L1-sqrt", "L2", "L2-Hys"]
 ORIENTATIONS = [*range(1, 13), 14, 18, 28, 36]

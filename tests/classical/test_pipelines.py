@@ -8,7 +8,7 @@ from safetensors.numpy import load, save
 from spillover import InputError
 from spillover.classical import pipelines
 from spillover.classical.pipelines import PIPELINES
-from spillover.specs import configure
+from spillover.support.specs import configure
 
 each_pipeline = pytest.mark.parametrize("name", PIPELINES)
 pytestmark = pytest.mark.filterwarnings("error")

@@ -12,7 +12,7 @@ import spillover as sp
 import tiny
 from driving import PLUGIN, predictions
 from spillover.cli.app import main
-from spillover.study.files import load_study
+from spillover.study.settings.files import load_study
 
 MODELS = "--surrogate", f"{PLUGIN}:first", "--target", f"{PLUGIN}:second"
 
@@ -201,7 +201,7 @@ def test_an_audits_threshold_decides_its_status(spillover, photos, tmp_path):
 
 
 def test_a_long_run_gives_its_size_and_time_before_crafting(spillover, photos, monkeypatch):
-    monkeypatch.setattr("spillover.study.forecast._LONG_PIXELS", 1)
+    monkeypatch.setattr("spillover.study.units.forecast._LONG_PIXELS", 1)
     options = "--attack", "sim", "--defence", "randp:passes=2", "--out", "run"
     _, _, errors = spillover("run", "--data", photos, *MODELS, *options)
     # Five copies for ten steps; and two sets, on two models, asked once and then twice.

@@ -11,8 +11,8 @@ import pytest
 
 from spillover.data import download
 from spillover.data.loading import load_images, open_images
-from spillover.errors import InputError
-from spillover.storage import cache_folder
+from spillover.support.errors import InputError
+from spillover.support.storage import cache_folder
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), dtype=np.uint8)
 # The red plane row by row, then the green one, then the blue one.

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spillover.data.classes import Classes, match_classes
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 MODEL = Classes(
     4,

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from spillover.data import npz
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.data.readers import npz
+from spillover.support.errors import InputError
 
 PIXELS, LABELS = np.zeros((2, 2, 2, 3), np.uint8), [0, 1]
 

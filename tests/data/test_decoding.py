@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from spillover.data import decoding
-from spillover.data.decoding import decode, decode_all, fit
-from spillover.errors import InputError
+from spillover.data.decoding import pixels as decoding
+from spillover.data.decoding.pixels import decode, decode_all, fit
+from spillover.support.errors import InputError
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), dtype=np.uint8)
 

@@ -5,9 +5,9 @@ import pytest
 import tifffile
 from PIL import Image
 
-from spillover.data.decoding import decode
+from spillover.data.decoding.pixels import decode
 from spillover.data.loading import load_images, open_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 LEVELS = np.arange(256).reshape(16, 16)
 DARK = LEVELS // 8

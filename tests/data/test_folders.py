@@ -7,7 +7,7 @@ from PIL import Image
 from spillover.data.classes import Classes
 from spillover.data.files import ids_of
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 def levels(images):

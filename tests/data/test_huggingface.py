@@ -7,7 +7,7 @@ from PIL import Image
 from torch.utils.data import ConcatDataset, Subset
 
 from spillover.data.loading import open_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 NAMES = ("zebra", "ant", "cat")
 LABELS = [2, 0, 2, 1]

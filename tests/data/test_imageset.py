@@ -10,7 +10,7 @@ from spillover.data.classes import Classes
 from spillover.data.digits import load_digits_split
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 6, 3), dtype=np.uint8)
 LABELS = [2, 0, 1, 0]

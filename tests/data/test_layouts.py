@@ -8,7 +8,7 @@ from scipy.io import savemat
 from torchvision import datasets
 
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 FOX, FISH, CAT = "n02119789", "n01443537", "n02123045"
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, 8, 8), dtype=np.uint8)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 4, 5, 3), dtype=np.uint8)
 

@@ -8,7 +8,7 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 from spillover.data.loading import open_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (5, 4, 6, 3), dtype=np.uint8)
 FLOATS = torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255

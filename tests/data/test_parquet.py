@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from spillover.data import parquet
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.data.readers import parquet
+from spillover.support.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 4, 5, 3), dtype=np.uint8)
 LABELS = [0, 1, 1] * 4

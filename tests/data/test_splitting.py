@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from spillover.data.imageset import ImageSet
 from spillover.data.splitting import stratified_split
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 def with_labels(labels):

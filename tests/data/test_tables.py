@@ -6,7 +6,7 @@ import pytest
 
 from spillover.data.classes import Classes
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import pytest
 
 from spillover.data.classes import Classes
 from spillover.data.loading import load_images
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 @pytest.mark.parametrize("folder", ["", "images/", "set/test/"])

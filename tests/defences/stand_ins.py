@@ -7,7 +7,7 @@ import torch
 from hypothesis import strategies as st
 
 from spillover.models.classifier import Classifier
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
 
 
 class Scripted(Classifier):

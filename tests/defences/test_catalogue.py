@@ -3,15 +3,16 @@ import pytest
 
 from defences.stand_ins import BrightestChannel, Scripted, draws_for, random_pixels
 from spillover.defences.base import Filter
-from spillover.defences.catalogue import DEFENCES, parse_defence
-from spillover.errors import InputError
+from spillover.defences.catalogue import parse_defence
+from spillover.defences.names import DEFENCES
+from spillover.support.errors import InputError
 
 every_defence = pytest.mark.parametrize("name", DEFENCES)
 
 
 def shown(name, pixels, draws):
     classifier = Scripted()
-    DEFENCES[name].predict(classifier, pixels, draws)
+    DEFENCES[name]().predict(classifier, pixels, draws)
     return np.concatenate([images.reshape(len(pixels), -1) for images in classifier.seen], axis=1)
 
 
@@ -51,7 +52,7 @@ def test_bad_specs_are_explained(spec, message):
 @pytest.mark.parametrize("size", [(8, 8), (9, 31), (31, 9)])
 def test_plain_images_keep_their_class_at_any_size(name, size):
     pixels = np.broadcast_to(200 * np.eye(3, dtype=np.uint8)[:, None, None], (3, *size, 3))
-    predictions = DEFENCES[name].predict(BrightestChannel(), pixels, draws_for(pixels))
+    predictions = DEFENCES[name]().predict(BrightestChannel(), pixels, draws_for(pixels))
     assert predictions.dtype == np.int64
     assert predictions.tolist() == [0, 1, 2]
 
@@ -70,10 +71,12 @@ def test_the_seed_matters_exactly_when_the_defence_says_so(name):
     pixels = random_pixels(2, 16, 16)
     first, again, other = (shown(name, pixels, draws_for(pixels, seed)) for seed in (0, 0, 1))
     assert np.array_equal(first, again)
-    assert np.array_equal(first, other) != DEFENCES[name].random
+    assert np.array_equal(first, other) != DEFENCES[name]().random
 
 
-@pytest.mark.parametrize("name", [name for name in DEFENCES if isinstance(DEFENCES[name], Filter)])
+@pytest.mark.parametrize(
+    "name", [name for name in DEFENCES if isinstance(DEFENCES[name](), Filter)]
+)
 def test_filters_hand_the_target_bytes(name):
     class BytesOnly:
         def predict(self, pixels):
@@ -81,4 +84,4 @@ def test_filters_hand_the_target_bytes(name):
             return np.array([7])
 
     pixels = random_pixels(1, 8, 9)
-    assert DEFENCES[name].predict(BytesOnly(), pixels, draws_for(pixels)) == [7]
+    assert DEFENCES[name]().predict(BytesOnly(), pixels, draws_for(pixels)) == [7]

@@ -14,15 +14,16 @@ from hypothesis import strategies as st
 from torch import nn
 
 from drawing import pairs
-from spillover.models import accelerate as acceleration
-from spillover.models import direct, rectifiers, sparse, winograd
-from spillover.models.devices import fast_at_bfloat16
-from spillover.models.gpu_kernel import GpuKernel
-from spillover.models.graphs import can_be_replayed
-from spillover.models.learning_convolutions import speed_up_training
+from spillover.models.fast import accelerate as acceleration
+from spillover.models.fast import rectifiers
+from spillover.models.fast.graphs import can_be_replayed
+from spillover.models.fast.packing import pack_weights
+from spillover.models.kernels import direct, sparse, winograd
+from spillover.models.kernels.gpu import GpuKernel
 from spillover.models.network import Network, frozen_copy, resize
-from spillover.models.packing import pack_weights
+from spillover.models.runtime.devices import fast_at_bfloat16
 from spillover.models.surrogate import Surrogate
+from spillover.models.training.convolutions import speed_up_training
 
 needs_bfloat16 = pytest.mark.skipif(
     not fast_at_bfloat16(torch.device("cpu")), reason="needs a CPU with bfloat16 instructions"

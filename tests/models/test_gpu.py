@@ -13,11 +13,12 @@ import tiny
 from attacks.test_catalogue import NAMES, short
 from attacks.tiny import assert_same, batch, cnn, first_gradient, resnet, watch
 from driving import predictions
-from spillover.models import graphs, network
-from spillover.models.devices import fast_at_bfloat16
+from spillover.models import network
+from spillover.models.fast import graphs
 from spillover.models.network import Network
+from spillover.models.runtime.devices import fast_at_bfloat16
 from spillover.models.surrogate import Surrogate
-from spillover.tensors import unit_mean
+from spillover.support.tensors import unit_mean
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

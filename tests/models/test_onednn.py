@@ -6,10 +6,10 @@ import pytest
 import torch
 from torch import nn
 
-from spillover.models.accelerate import accelerate
-from spillover.models.direct import separable
-from spillover.models.learning_convolutions import speed_up_training
+from spillover.models.fast.accelerate import accelerate
+from spillover.models.kernels.direct import separable
 from spillover.models.network import frozen_copy
+from spillover.models.training.convolutions import speed_up_training
 
 
 def refuse(*_arguments):

@@ -15,10 +15,10 @@ from checkpoints import save_resnet
 from driving import as_floats
 from spillover.data.classes import Classes
 from spillover.models.surrogate import Surrogate
-from spillover.progress import Progress
-from spillover.study.inspection import Inspector
-from spillover.study.sources import as_deployed, load, parse_source
+from spillover.sources.catalogue import parse_source
+from spillover.sources.inspection import Inspector
 from spillover.study.training import train_model
+from spillover.support.progress import Progress
 from tiny import make_images
 
 SQUARE, SHORT = {"height": 24, "width": 24}, {"shortest_edge": 28}
@@ -77,9 +77,9 @@ def test_timm_and_torchvision_crop_when_asked(size):
 
 def test_a_deployed_name_crops_unless_its_spec_says_otherwise():
     plain = "test_resnet.r160_in1k:pretrained=false"
-    assert load(parse_source(plain)).processor is None
-    assert load(as_deployed(parse_source(plain))).processor is not None
-    assert load(as_deployed(parse_source(f"{plain},crop=false"))).processor is None
+    assert parse_source(plain).load().network().processor is None
+    assert parse_source(plain).as_deployed().load().network().processor is not None
+    assert parse_source(f"{plain},crop=false").as_deployed().load().network().processor is None
 
 
 def test_at_another_size_it_sees_the_same_part_in_the_same_order(tmp_path):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from spillover.models import rectifiers
+from spillover.models.fast import rectifiers
 from spillover.models.network import Network
 
 SPECIAL = [0.0, -0.0, torch.inf, -torch.inf, torch.nan, -torch.nan, 1e-38, -1e-38, 3e38, -3e38]

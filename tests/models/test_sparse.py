@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drawing import pairs
-from spillover.models import sparse
-from spillover.models.cpu_kernel import CpuKernel
-from spillover.models.simd import compiles_with
+from spillover.models.kernels import sparse
+from spillover.models.kernels.cpu import CpuKernel
+from spillover.models.kernels.simd import compiles_with
 
 needs_bfloat16 = pytest.mark.skipif(
     not compiles_with("avx512bf16", "avx512vbmi2"), reason="needs a CPU with bfloat16 instructions"

@@ -4,11 +4,11 @@ import torch
 
 import spillover as sp
 from spillover.data.digits import load_digits_split
-from spillover.models import training
 from spillover.models.classifier import to_images
-from spillover.models.loading import NamedNetwork
-from spillover.progress import Progress, unwatched
+from spillover.models.hubs.named import NamedNetwork
+from spillover.models.training import loop as training
 from spillover.study.training import train_model
+from spillover.support.progress import Progress, unwatched
 
 CPU = torch.device("cpu")
 

@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from spillover.filenames import slug
-from spillover.report.results import Results
-from spillover.study.folder import DISTANCES_SCHEMA, PREDICTIONS_SCHEMA, RunFolder
-from spillover.study.manifest import CellRecord, DataRecord, Manifest, ModelRecord, SetRecord
+from spillover.analysis.results import Results
+from spillover.sources.record import ModelRecord
+from spillover.study.store.folder import DISTANCES_SCHEMA, PREDICTIONS_SCHEMA, RunFolder
+from spillover.study.store.manifest import CellRecord, DataRecord, Manifest, SetRecord
+from spillover.support.filenames import slug
 
 EPS = 8 / 255
 SIDE = 8

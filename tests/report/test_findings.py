@@ -3,7 +3,7 @@ import pytest
 from report.synthetic import cell, write_run
 from spillover.report.cautions import warnings
 from spillover.report.findings import finding
-from spillover.report.focus import Focus
+from spillover.report.run import ReportedRun
 
 
 def wrong(count, images=100):
@@ -13,7 +13,7 @@ def wrong(count, images=100):
 def focus_on(folder, noise, **attacks):
     answers = {cell("clean", "vit"): wrong(0), cell("noise", "vit"): wrong(noise)}
     answers |= {cell(name, "vit"): wrong(count) for name, count in attacks.items()}
-    return Focus(write_run(folder, wrong(0), answers))
+    return ReportedRun.of(write_run(folder, wrong(0), answers))
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_lead_that_holm_removes_says_so(tmp_path):
 
 def test_a_white_box_result_is_not_transfer(tmp_path):
     answers = {cell("clean", "cnn"): wrong(0), cell("fgsm", "cnn"): wrong(90)}
-    found = finding(Focus(write_run(tmp_path, wrong(0), answers)))
+    found = finding(ReportedRun.of(write_run(tmp_path, wrong(0), answers)))
     assert found.headline == "Transfer was not measured"
     assert "White-box, fgsm reached 90.0% on cnn." in found.paragraphs
 
@@ -61,7 +61,7 @@ def test_warnings(tmp_path):
         cell("fgsm", "cnn"): wrong(10, images=50),
     }
     results = write_run(tmp_path, wrong(0), answers, dead=[0, 1], failures={"svm": "It broke."})
-    text = " ".join(warnings(Focus(results)))
+    text = " ".join(warnings(ReportedRun.of(results)))
     for expected in [
         "svm failed, so its results are missing: It broke.",
         "between 50 and 100 images",

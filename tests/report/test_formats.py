@@ -13,13 +13,14 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from report.synthetic import EPS, cell, random_run, write_run
-from spillover.errors import InputError
-from spillover.report import latex, markdown
 from spillover.report.export import export, save_run_outputs
-from spillover.report.focus import Focus
-from spillover.report.outline import sections, transfer_tables
-from spillover.report.terminal import print_results
-from spillover.report.wording import wrapped
+from spillover.report.formats import latex, markdown
+from spillover.report.formats.terminal import print_results
+from spillover.report.outline import sections
+from spillover.report.run import ReportedRun
+from spillover.report.sections.transfer import transfer_tables
+from spillover.support.errors import InputError
+from spillover.support.wording import wrapped
 
 TAG, FORMULA, MATH = "<script>a&b</script>", "=1+1|[red]x[/]", r"_$\oops{$ 5% #^~*"
 ACCENTED, CONTROL, PATH = "Žluťoučký façade ß 猫", "a\x1b[2J\r=b", "../../up"
@@ -99,7 +100,7 @@ def small(tmp_path):
 
 
 def test_the_transfer_table_has_the_layout_of_papers(small):
-    tables = transfer_tables(Focus(small))
+    tables = transfer_tables(ReportedRun.of(small))
     tex = re.sub(
         r"\\spilloverstack\{(.*?)\\spilloverdetail\{.*?\}\}", r"\1", latex.document(tables)
     )
@@ -128,7 +129,7 @@ def test_the_page_has_every_section_in_order(awkward):
 
 def test_the_gallery_goes_with_the_images(tmp_path):
     results = random_run(tmp_path, attacks=["fgsm"], images=50, pictures=2)
-    (gallery,) = [section for section in sections(Focus(results)) if section.examples]
+    (gallery,) = [section for section in sections(ReportedRun.of(results)) if section.examples]
     clean, attacked, difference = gallery.examples[0].pictures.values()
     assert (difference == 128 + 15 * (attacked.astype(int) - clean)).all()
     shutil.rmtree(tmp_path / "images")
@@ -149,7 +150,7 @@ def test_the_gallery_goes_with_the_images(tmp_path):
 @pytest.mark.parametrize("study", [{}, {"select": "all-correct"}])
 def test_a_run_without_a_transfer_result_is_still_reported(tmp_path, answers, study):
     results = write_run(tmp_path, [0, 1], answers, study=study)
-    focus = Focus(results)
+    focus = ReportedRun.of(results)
     save_run_outputs(results)
     outline = sections(focus)
     tex = latex.document([table for section in outline for table in section.tables])
@@ -173,7 +174,7 @@ def test_the_page_is_self_contained_and_names_stay_text(awkward):
 
 
 def test_a_legend_keeps_a_leading_underscore(awkward):
-    (section,) = [s for s in sections(Focus(awkward)) if s.title == "Budget and cost"]
+    (section,) = [s for s in sections(ReportedRun.of(awkward)) if s.title == "Budget and cost"]
     assert MATH in ElementTree.fromstring(section.charts[0].render("svg")).itertext()
 
 
@@ -198,11 +199,11 @@ def test_each_figure_is_saved_under_a_fixed_name(awkward):
     for name in names:
         assert (awkward.folder.path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (awkward.folder.path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
-    assert len(list((awkward.folder.path / "figures").iterdir())) == 2 * len(names)
+    assert len(list((awkward.folder.path / "figures").glob("[!.]*"))) == 2 * len(names)
 
 
 def test_training_images_are_declared_on_every_table_and_chart(awkward):
-    for section in sections(Focus(awkward)):
+    for section in sections(ReportedRun.of(awkward)):
         assert all("training images" in table.caption for table in section.tables)
         assert all("training images" in chart.footnote for chart in section.charts)
     for file in awkward.folder.path.glob("**/*.csv"):
@@ -218,7 +219,7 @@ def test_a_selection_is_declared_with_its_count(tmp_path):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 @pytest.mark.parametrize(("run", "packages"), [("awkward", ""), ("wide", ",graphicx")])
 def test_latex_compiles_and_fits_the_page(run, packages, request, tmp_path):
-    outline = sections(Focus(request.getfixturevalue(run)))
+    outline = sections(ReportedRun.of(request.getfixturevalue(run)))
     tables = latex.document([table for section in outline for table in section.tables])
     preamble = rf"\documentclass{{article}}\usepackage{{booktabs{packages}}}\begin{{document}}"
     (tmp_path / "paper.tex").write_text(f"{preamble}\n{tables}\n\\end{{document}}\n", "ascii")
@@ -233,7 +234,7 @@ def test_latex_compiles_and_fits_the_page(run, packages, request, tmp_path):
 def test_seven_targets_fit_one_latex_table(tmp_path):
     targets = [f"inception_resnet_v{number}.tf_in1k" for number in range(6)]
     results = random_run(tmp_path, surrogates=["inception_v3.tv_in1k"], targets=targets)
-    tex = latex.document(transfer_tables(Focus(results)))
+    tex = latex.document(transfer_tables(ReportedRun.of(results)))
     assert tex.count(r"\begin{table}") == 1
     assert r"{inception\_\\resnet\_v0.\\tf\_in1k}" in tex
 
@@ -266,8 +267,10 @@ def test_reports_import_no_torch_and_matplotlib_only_to_draw(small):
     script = """
 import sys
 from rich.console import Console
-from spillover.report import export, results, terminal
-run = results.Results.open(sys.argv[1])
+from spillover import Results
+from spillover.report import export
+from spillover.report.formats import terminal
+run = Results.open(sys.argv[1])
 terminal.print_results(run, Console())
 export.export(run, "csv")
 assert "matplotlib" not in sys.modules

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cosine
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from spillover.study.distances import distances
+from spillover.study.units.distances import distances
 
 
 @given(st.integers(0, 999), st.integers(7, 40), st.integers(7, 40), st.integers(1, 255))

@@ -3,7 +3,7 @@ import shutil
 import spillover as sp
 import tiny
 from driving import PLUGIN, cell, saved_images
-from spillover.specs import split_members
+from spillover.support.specs import split_members
 
 PAIR = f"{PLUGIN}:first+{PLUGIN}:second"
 

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from spillover.errors import ModelError
-from spillover.progress import unwatched
-from spillover.study.executors import in_process
+from spillover.study.units.executors import in_process
+from spillover.support.errors import ModelError
+from spillover.support.progress import unwatched
 
 
 def test_each_unit_gets_its_own_reading_and_a_failed_models_units_are_not_read():

@@ -1,8 +1,8 @@
 import pytest
 
 from spillover.data.loading import open_images
-from spillover.errors import InputError
-from spillover.study.files import load_study
+from spillover.study.settings.files import load_study
+from spillover.support.errors import InputError
 
 
 def test_paths_stay_as_relative_as_they_were_typed(tmp_path, monkeypatch):

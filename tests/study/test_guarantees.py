@@ -21,8 +21,8 @@ from driving import as_floats, cell, pixels_of, predictions, saved_images
 from spillover.data.loading import open_images
 from spillover.models.network import Network
 from spillover.report.export import save_run_outputs
-from spillover.study.chance import check_above_chance
-from spillover.study.images import choose_size
+from spillover.sources.checks.chance import check_above_chance
+from spillover.sources.size import choose_size
 
 
 def read_set(results, photos, attack):

@@ -13,8 +13,8 @@ from spillover.data.classes import Classes
 from spillover.defences.catalogue import parse_defence
 from spillover.models.black_box import BlackBox
 from spillover.models.classifier import NO_ANSWER, to_images
-from spillover.models.targets import FunctionClassifier
-from spillover.randomness import Draws
+from spillover.models.classifiers import FunctionClassifier
+from spillover.support.randomness import Draws
 
 PIXELS, LABELS = tiny.make_images(6)
 FAILURES = [

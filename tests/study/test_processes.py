@@ -147,7 +147,7 @@ gpu_on_import = os.environ["CUDA_VISIBLE_DEVICES"]
 
 if __name__ == "__main__":
     import distributed
-    from spillover.study.cluster import local_cluster
+    from spillover.study.units.cluster import local_cluster
 
     def look():
         import sys

@@ -19,8 +19,8 @@ import spillover as sp
 import tiny
 from driving import PLUGIN, cell, predictions, saved_images, write_times
 from spillover.api import RunFailed
-from spillover.fingerprint import fingerprint
-from spillover.storage import cache_folder
+from spillover.support.storage import cache_folder
+from spillover.support.user_code.fingerprint import fingerprint
 
 
 def cells(results):

@@ -6,8 +6,8 @@ import pytest
 import spillover as sp
 from driving import predictions
 from spillover.classical.tree import Tree
-from spillover.study import scoring
-from spillover.study.making import SavedImages
+from spillover.study.units import score as scoring
+from spillover.study.units.craft import SavedImages
 
 PIPELINES = [f"hog-{kind}:cell=4,block=1" for kind in ("knn", "tree", "linear-svm")]
 

@@ -12,9 +12,9 @@ import tiny
 from driving import predictions, saved_images, write_times
 from spillover.attacks.parts import Update
 from spillover.attacks.updates import Momentum
-from spillover.progress import Progress
 from spillover.report.export import export, save_run_outputs
 from spillover.study.training import train_model
+from spillover.support.progress import Progress
 
 
 def setting():
@@ -102,11 +102,11 @@ def test_new_code_crafts_again_only_if_it_gives_other_pixels(run, photos, tmp_pa
     folder = run(**settings).folder.path
     written, images = write_times(folder), saved_images(folder)
 
-    monkeypatch.setattr("spillover.study.pending.code_version", lambda: "moved")
+    monkeypatch.setattr("spillover.study.units.missing_images.code_version", lambda: "moved")
     run(**settings)
     assert write_times(folder) == written
 
-    monkeypatch.setattr("spillover.study.pending.code_version", lambda: "edited")
+    monkeypatch.setattr("spillover.study.units.missing_images.code_version", lambda: "edited")
     monkeypatch.setattr(Momentum, "__call__", lambda _self, direction, _state: -direction)
     run(**settings)
     assert not images.items() & saved_images(folder).items()

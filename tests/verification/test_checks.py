@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 from spillover.verification.verify import verify
 
 

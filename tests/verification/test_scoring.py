@@ -7,9 +7,9 @@ from torch import nn
 import tiny
 from driving import as_floats
 from spillover.data.imageset import ImageSet
-from spillover.errors import InputError, ModelError
-from spillover.progress import Progress
 from spillover.study.training import train_model
+from spillover.support.errors import InputError, ModelError
+from spillover.support.progress import Progress
 from spillover.verification.verify import verify
 
 # The models call an image bright above level 127. With ε = 10/255, the first image is flipped

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from spillover.attacks.parts import Estimator, Gradient, Part, Search, State
-from spillover.tensors import each_image
+from spillover.support.tensors import each_image
 
 _NEW_SHARE = 0.75
 _FEWEST_RISES = 0.75

@@ -8,23 +8,23 @@ from spillover.attacks.names import ATTACKS
 from spillover.attacks.parts import Part, Query
 from spillover.attacks.recipe import Recipe, Schedule
 from spillover.attacks.updates import TIM, Momentum
-from spillover.budgets import Norm
-from spillover.errors import InputError, describe, unknown
-from spillover.plugins import Plugin
-from spillover.specs import configure, setting_names, split_settings
+from spillover.support.errors import InputError, describe, unknown
+from spillover.support.specs import configure, setting_names, split_settings
+from spillover.support.user_code.plugins import Plugin
+from spillover.threats.catalogue import threat_of
 
 Attack = str | Recipe | Part
 _LOOP = "loop"
 
 
-def parse_attack(attack: Attack, norm: Norm = "linf") -> Recipe:
+def parse_attack(attack: Attack, norm: str = "linf") -> Recipe:
     recipe = _parse(attack) if isinstance(attack, str) else _join([_checked(attack)], repr(attack))
-    if norm == "linf" and (step := recipe.schedule.step or 0) >= 1:
+    if threat_of(norm).each_pixel and (step := recipe.schedule.step or 0) >= 1:
         raise InputError(
             f"In {attack!r}, the step covers the whole range. Write step={step:g}/255."
         )
     for part in recipe.parts:
-        if part.linf_only and norm != "linf":
+        if part.linf_only and not threat_of(norm).each_pixel:
             raise InputError(f"{part.name} works within an L∞ budget only. Leave out --norm.")
     recipe.check_size()
     return recipe
@@ -43,12 +43,17 @@ def _pieces(name: str) -> list[Recipe | Part]:
         return [_checked(plugin.load(keep_module=True), name)]
     plain = name.lower()
     if plain in ATTACKS:
-        return [ATTACKS[plain]]
+        return [_named(plain)]
     if plain.removeprefix("ft-") in ATTACKS:
-        return [ATTACKS[plain.removeprefix("ft-")], ATTACKS["ft"]]
+        return [_named(plain.removeprefix("ft-")), _named("ft")]
     choices = [*ATTACKS, *(f"ft-{base}" for base in ATTACKS if base != "ft")]
     hint = "See `spillover list attacks`. Settings follow a colon, as in mi-fgsm:steps=16."
     raise unknown("attack", name, choices, hint)
+
+
+def _named(name: str) -> Recipe | Part:
+    found: Recipe | type[Part] = ATTACKS[name]
+    return found if isinstance(found, Recipe) else found()
 
 
 def _checked(value: Any, name: str = "") -> Recipe | Part:
@@ -67,7 +72,7 @@ def _checked(value: Any, name: str = "") -> Recipe | Part:
 
 def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = {}) -> Recipe:
     if not any(isinstance(piece, Recipe | Query) for piece in pieces):
-        pieces = [*pieces, ATTACKS["mi-fgsm"]]
+        pieces = [*pieces, _named("mi-fgsm")]
     recipes = [piece if isinstance(piece, Recipe) else Recipe((piece,)) for piece in pieces]
     schedules = [*dict.fromkeys(r.schedule for r in recipes if r.schedule != Schedule())]
     given = {key.removeprefix(f"{_LOOP}.") for key in settings}

@@ -14,18 +14,18 @@ from torch import Tensor, nn
 from spillover.attacks.catalogue import Attack, parse_attack
 from spillover.attacks.loop import Attacker, GradientAttacker, QueryAttacker, Task
 from spillover.attacks.parts import Pool
-from spillover.attacks.threats import THREATS
-from spillover.budgets import Norm, eps_in_8_bits, parse_eps
-from spillover.errors import InputError, describe, unknown
-from spillover.fingerprint import Snapshot
-from spillover.models.chunks import is_out_of_memory
-from spillover.models.devices import Precision, choose_device, own_modes
-from spillover.models.direct import has_onednn
+from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble
+from spillover.models.kernels.direct import has_onednn
+from spillover.models.runtime.chunks import is_out_of_memory
+from spillover.models.runtime.devices import Precision, choose_device, own_modes
 from spillover.models.surrogate import Surrogate
-from spillover.models.targets import NetworkClassifier
-from spillover.randomness import Draws, private_global_state
-from spillover.tensors import to_floats
+from spillover.support.errors import InputError, describe, unknown
+from spillover.support.randomness import Draws, private_global_state
+from spillover.support.tensors import to_floats
+from spillover.support.user_code.fingerprint import Snapshot
+from spillover.threats.budgets import eps_in_8_bits, parse_eps
+from spillover.threats.catalogue import threat_of
 
 Images = TypeVar("Images", Tensor, NDArray[Any])
 Labels = Tensor | NDArray[Any] | Sequence[int]
@@ -41,7 +41,7 @@ def craft(
     attack: Attack = "mi-fgsm",
     *,
     eps: float | str = 16 / 255,
-    norm: Norm = "linf",
+    norm: str = "linf",
     targeted: bool = False,
     passes: int | None = None,
     seed: int = 0,
@@ -77,9 +77,9 @@ def craft(
         model = Ensemble(model)
     if not (isinstance(model, nn.Module) and isinstance(holder, nn.Module)):
         raise InputError(f"The model must be a torch module, not {model!r}. See `load_model`.")
-    for kind, value, choices in (("norm", norm, Norm), ("precision", precision, Precision)):
-        if value not in get_args(choices):
-            raise unknown(kind, str(value), get_args(choices))
+    ball = threat_of(norm)
+    if precision not in get_args(Precision):
+        raise unknown("precision", str(precision), get_args(Precision))
     if chunk is not None and not (isinstance(chunk, int | np.integer) and chunk >= 1):
         raise InputError(f"chunk must be a whole number, 1 or more, not {chunk!r}.")
     if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
@@ -91,9 +91,7 @@ def craft(
 
     with own_modes(where), private_global_state():
         given = _checked_images(images)
-        threat = THREATS[norm](
-            (parse_eps if given.is_floating_point() else eps_in_8_bits)(eps, norm)
-        )
+        threat = ball((parse_eps if given.is_floating_point() else eps_in_8_bits)(eps, norm))
         if ids is not None and len(ids) != len(given):
             raise InputError(f"There are {len(given)} images and {len(ids)} ids. Give one each.")
         if not len(given):

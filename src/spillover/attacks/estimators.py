@@ -12,9 +12,9 @@ from torch import Tensor
 
 from spillover.attacks.limits import Copies, HeldCopies
 from spillover.attacks.parts import Estimator, Gradient, Part, State
-from spillover.attacks.threats import L2
-from spillover.specs import NonNegative
-from spillover.tensors import unit_mean
+from spillover.support.specs import NonNegative
+from spillover.support.tensors import unit_mean
+from spillover.threats.l2 import L2
 
 
 @dataclass(frozen=True)

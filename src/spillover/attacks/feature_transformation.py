@@ -14,11 +14,11 @@ from torch import Tensor
 from spillover.attacks.limits import HeldCopies
 from spillover.attacks.parts import Pool, Rows, Tap
 from spillover.attacks.preservation import predict_transformed
-from spillover.errors import InputError
 from spillover.models.sites import HEAD, Site
 from spillover.models.surrogate import Surrogate
-from spillover.randomness import Draws
-from spillover.specs import NonNegative, Number
+from spillover.support.errors import InputError
+from spillover.support.randomness import Draws
+from spillover.support.specs import NonNegative, Number
 
 Strategy = Literal["I", "II", "III", "IV", "V"]
 STRATEGIES: tuple[Strategy, ...] = ("I", "II", "III", "IV", "V")

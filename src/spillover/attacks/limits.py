@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 MOST_PASSES = 1_000_000
 MOST_PASSES_A_STEP = 100_000

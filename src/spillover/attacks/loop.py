@@ -11,12 +11,12 @@ from torch import Tensor
 from spillover.attacks.gradient import SurrogateGradient
 from spillover.attacks.parts import Gradient, Pool, State
 from spillover.attacks.recipe import Recipe
-from spillover.attacks.threats import Threat
-from spillover.models.chunks import Chunker
 from spillover.models.classifier import Classifier
+from spillover.models.runtime.chunks import Chunker
 from spillover.models.surrogate import Surrogate
-from spillover.randomness import Draws
-from spillover.tensors import mean_size, to_floats
+from spillover.support.randomness import Draws
+from spillover.support.tensors import mean_size, to_floats
+from spillover.threats.base import Threat
 
 _QUERIED_AT_ONCE = 256
 
@@ -36,6 +36,7 @@ class Crafted:
     images: Tensor
     dead_gradients: Tensor
     """See `State.dead`."""
+    unanswered: Tensor
     passes: int
 
 
@@ -71,8 +72,12 @@ class Attacker(ABC):
                 adversarial = task.threat.project(adversarial.to(given), given)
             else:
                 adversarial = task.threat.quantise(adversarial, state.clean)
-            dead = torch.as_tensor(state.dead).cpu().expand(len(adversarial))
-            return Crafted(adversarial.to(images.device, images.dtype), dead, state.passes)
+            dead, unanswered = (
+                torch.as_tensor(marks).cpu().expand(len(adversarial))
+                for marks in (state.dead, state.unanswered)
+            )
+            adversarial = adversarial.to(images.device, images.dtype)
+            return Crafted(adversarial, dead | unanswered, unanswered, state.passes)
 
         return self._chunker.map(craft_chunk, len(images))
 

@@ -1,80 +1,107 @@
 """The attacks by name. A recipe sets the loop; a part joins the recipe beside it, or MI-FGSM."""
 
-from spillover.attacks.apgd import APGD
-from spillover.attacks.estimators import EMI, MEF, PGN, VMI, Growth, Nesterov
-from spillover.attacks.feature_transformation import FeatureTransformation
-from spillover.attacks.objectives import CrossEntropy, LogitLoss
-from spillover.attacks.parts import Part
-from spillover.attacks.patchwise import PI
-from spillover.attacks.recipe import Recipe, Schedule
-from spillover.attacks.square import Square
-from spillover.attacks.taps.intermediate import BFA, FIA, ILA, NAA
-from spillover.attacks.taps.mixing import CFM, ILPD
-from spillover.attacks.taps.residual import BPA, SGM, LinBP
-from spillover.attacks.taps.transformer import PNA, TGR
-from spillover.attacks.through import Through
-from spillover.attacks.updates import TIM, Momentum
-from spillover.attacks.views.blocks import BSR, SIA, PatchOut
-from spillover.attacks.views.noise import SSM, Damp, Jitter
-from spillover.attacks.views.operators import OPS
-from spillover.attacks.views.resizing import DEM, DIM, Affine
-from spillover.attacks.views.scaling import SIM, Admix
+from spillover.support.registry import Registry
 
-_LOGIT = DIM(p=0.7, background="black"), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
-_CFM = CFM(), DIM(p=1.0, rate=340 / 299, background="black"), TIM(kernel=5), LogitLoss(), Momentum()
-_LOGIT_STEPS = Schedule(steps=300, relative_step=1 / 8)
-
-
-def _strong(steps: int, copies: int = 1) -> Recipe:
-    """The best combination of the search that docs/leaderboard.md describes."""
-    views = Damp(), Affine(copies, flip=True), Jitter(noise=0, gain=0.5, fade=0.7)
-    others = CrossEntropy(temperature=4), SGM(0.35, optional=True), TIM(kernel=5), Momentum()
-    return Recipe((*views, *others), Schedule(steps, relative_step=1))
-
-
-ATTACKS: dict[str, Recipe | Part] = {
-    "fgsm": Recipe(schedule=Schedule(steps=1)),
-    "bim": Recipe(),
-    "pgd": Recipe(schedule=Schedule(relative_step=1 / 4, random_start=True)),
-    "mi-fgsm": Recipe((Momentum(),)),
-    "ni-fgsm": Recipe((Nesterov(), Momentum())),
-    "dim": DIM(),
-    "tim": TIM(),
-    "sim": SIM(),
-    "admix": Admix(),
-    "ft": FeatureTransformation(),
-    "vmi": VMI(),
-    "vni": Recipe((VMI(), Nesterov(), Momentum())),
-    "emi": EMI(),
-    "pgn": PGN(),
-    "mef": Recipe((MEF(), Momentum(mu=0.5)), Schedule(steps=20, relative_step=1 / 10)),
-    "pi": Recipe((PI(),)),
-    "dem": Recipe((DEM(), TIM(), Momentum()), Schedule(relative_step=1)),
-    "ssm": SSM(),
-    "sia": SIA(),
-    "bsr": BSR(),
-    "ops": OPS(),
-    "affine": Affine(),
-    "jitter": Jitter(),
-    "damp": Damp(),
-    "sgm": SGM(),
-    "linbp": LinBP(),
-    "bpa": BPA(),
-    "pna": Recipe((PNA(), PatchOut(), Growth(), Momentum())),
-    "tgr": TGR(),
-    "ila": Recipe((ILA(),)),
-    "fia": FIA(),
-    "naa": NAA(),
-    "bfa": BFA(),
-    "ilpd": Recipe((ILPD(),), Schedule(steps=100, relative_step=1 / 16)),
-    "ce": CrossEntropy(),
-    "logit-loss": LogitLoss(),
-    "logit": Recipe(_LOGIT, _LOGIT_STEPS),
-    "cfm": Recipe(_CFM, _LOGIT_STEPS),
-    "strong-10": _strong(steps=10),
-    "strong-50": _strong(steps=50),
-    "strong-200": _strong(steps=50, copies=4),
-    "apgd": Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True)),
-    "square": Square(),
-    "through": Through(),
-}
+ATTACKS = Registry()
+ATTACKS.add("fgsm", "attacks.recipes:fgsm", "One step of ε along the gradient's sign.")
+ATTACKS.add("bim", "attacks.recipes:bim", "Ten small steps.")
+ATTACKS.add("pgd", "attacks.recipes:pgd", "Ten steps of ε/4 from a random start.")
+ATTACKS.add("mi-fgsm", "attacks.recipes:mi_fgsm", "BIM with momentum.")
+ATTACKS.add("ni-fgsm", "attacks.recipes:ni_fgsm", "MI-FGSM with Nesterov's look-ahead.")
+ATTACKS.add("dim", "attacks.views.resizing:DIM", "Random resizing and padding of the input.")
+ATTACKS.add("tim", "attacks.updates:TIM", "A Gaussian blur of the gradient.")
+ATTACKS.add("sim", "attacks.views.scaling:SIM", "Five copies of falling contrast.")
+ATTACKS.add(
+    "admix", "attacks.views.scaling:Admix", "SIM with three images of other classes mixed in."
+)
+ATTACKS.add("vmi", "attacks.estimators:VMI", "Variance tuning: 21 gradients a step.")
+ATTACKS.add("vni", "attacks.recipes:vni", "VMI around Nesterov's point.")
+ATTACKS.add("emi", "attacks.estimators:EMI", "Eleven gradients a step, along the last direction.")
+ATTACKS.add("pgn", "attacks.estimators:PGN", "Flat maxima: 20 pairs of gradients a step.")
+ATTACKS.add("mef", "attacks.recipes:mef", "Flat maxima: 20 steps of 20 guided samples.")
+ATTACKS.add("pi", "attacks.recipes:pi", "Long steps, whose excess goes to neighbouring pixels.")
+ATTACKS.add("dem", "attacks.recipes:dem", "The mean logits of five strengths of DIM, with TIM.")
+ATTACKS.add("ssm", "attacks.views.noise:SSM", "Twenty copies with a random spectrum.")
+ATTACKS.add(
+    "sia",
+    "attacks.views.blocks:SIA",
+    "Twenty copies, with a random operation on each of 3×3 blocks.",
+)
+ATTACKS.add("bsr", "attacks.views.blocks:BSR", "Twenty copies in shuffled, rotated strips.")
+ATTACKS.add(
+    "ops", "attacks.views.operators:OPS", "Two hundred noisy copies through chains of operators."
+)
+ATTACKS.add("affine", "attacks.views.resizing:Affine", "Random shrinking, shifting and turning.")
+ATTACKS.add("jitter", "attacks.views.noise:Jitter", "Random noise, channel gains and fading.")
+ATTACKS.add(
+    "damp", "attacks.views.noise:Damp", "Shows the surrogate only half of the perturbation."
+)
+ATTACKS.add(
+    "sgm",
+    "attacks.taps.residual:SGM",
+    "Less gradient through residual branches (ResNets, DenseNets).",
+)
+ATTACKS.add(
+    "linbp", "attacks.taps.residual:LinBP", "A linear backward pass in late blocks (ResNets)."
+)
+ATTACKS.add(
+    "bpa", "attacks.taps.residual:BPA", "Smooth derivatives of ReLU and max-pool (ResNets)."
+)
+ATTACKS.add(
+    "pna", "attacks.recipes:pna", "No gradient through attention, on random patches (transformers)."
+)
+ATTACKS.add(
+    "tgr", "attacks.taps.transformer:TGR", "Drops the tokens with extreme gradients (transformers)."
+)
+ATTACKS.add(
+    "ila", "attacks.recipes:ila", "Pushes middle features further the way that BIM moved them."
+)
+ATTACKS.add(
+    "fia",
+    "attacks.taps.intermediate:FIA",
+    "Suppresses the features that matter under random masks.",
+)
+ATTACKS.add(
+    "naa", "attacks.taps.intermediate:NAA", "Suppresses the features with the most attribution."
+)
+ATTACKS.add(
+    "bfa", "attacks.taps.intermediate:BFA", "Suppresses the features that matter around the image."
+)
+ATTACKS.add("ilpd", "attacks.recipes:ilpd", "Shrinks the change to middle features: 100 steps.")
+ATTACKS.add(
+    "ce", "attacks.objectives:CrossEntropy", "The cross-entropy, named to set its temperature."
+)
+ATTACKS.add("logit-loss", "attacks.objectives:LogitLoss", "The raw logit as the loss.")
+ATTACKS.add(
+    "logit",
+    "attacks.recipes:logit",
+    "For targeted attacks: 300 steps of the logit loss with DIM and TIM.",
+)
+ATTACKS.add(
+    "cfm",
+    "attacks.recipes:cfm",
+    "For targeted attacks: the logit loss, with another image's features mixed in.",
+)
+ATTACKS.add(
+    "strong-10",
+    "attacks.recipes:strong_10",
+    "The strongest combination that we found for 10 passes; any surrogate.",
+)
+ATTACKS.add("strong-50", "attacks.recipes:strong_50", "Likewise for 50 passes.")
+ATTACKS.add("strong-200", "attacks.recipes:strong_200", "strong-50 with four copies a step.")
+ATTACKS.add(
+    "apgd", "attacks.recipes:apgd", "Auto-PGD, for white-box attacks: 100 steps of a falling size."
+)
+ATTACKS.add(
+    "square", "attacks.square:Square", "Random search on a model's scores, with no gradients."
+)
+ATTACKS.add(
+    "through",
+    "attacks.through:Through",
+    "Joins an attack to make it go through each defence: apgd+through.",
+)
+ATTACKS.add(
+    "ft",
+    "attacks.feature_transformation:FeatureTransformation",
+    "Feature transformation; as a prefix, it joins any of these: ft-dim.",
+)

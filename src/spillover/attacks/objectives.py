@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spillover.attacks.parts import Objective
-from spillover.specs import Positive
+from spillover.support.specs import Positive
 
 _FAINTEST_SLOPE = 1e-20
 

@@ -14,7 +14,7 @@ from spillover.attacks.probe import Probe
 from spillover.attacks.state import Pool, Rows, State
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
-from spillover.specs import Count, setting_names
+from spillover.support.specs import Count, setting_names
 
 __all__ = [
     "Estimator",

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from spillover.attacks.parts import Gradient, Search, State
-from spillover.specs import Positive
+from spillover.support.specs import Positive
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
 
 Edit = Callable[[Tensor, Draws], Tensor]
 _VALUES_AT_ONCE = 2**22

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from spillover.attacks.state import State
-from spillover.errors import InputError
-from spillover.models.accelerate import FastNetwork
+from spillover.models.fast.accelerate import FastNetwork
 from spillover.models.sites import Site
+from spillover.support.errors import InputError
 
 Features = dict[Site, Tensor]
 Score = Callable[[Tensor], Tensor]

@@ -23,10 +23,10 @@ from spillover.attacks.parts import (
     View,
 )
 from spillover.attacks.through import Through
-from spillover.errors import InputError
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
-from spillover.specs import Positive, configure, setting_names
+from spillover.support.errors import InputError
+from spillover.support.specs import Positive, configure, setting_names
 
 Calibration = dict[str, dict[str, Any]]
 _KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query

@@ -10,11 +10,12 @@ from torch import Tensor
 from spillover.attacks.objectives import margin
 from spillover.attacks.parts import Query, Scores, State
 from spillover.models.classifier import has_answer
-from spillover.specs import Probability
-from spillover.tensors import each_image
+from spillover.support.specs import Probability
+from spillover.support.tensors import each_image
 
 # The square's area halves after each of these queries, out of 10,000.
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
+_MOST_LOST = 0.2
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,13 @@ class Square(Query):
         clean, eps = state.clean, state.threat.eps
         channels, (height, width) = state.threat.channels(clean), clean.shape[2:]
 
+        lost = torch.zeros(len(clean), device=clean.device)
+
         def margin_at(change: Tensor, rows: Tensor) -> Tensor:
             logits = scores((clean[rows] + change).clamp_(0, 1))
             # A query that got no answer is neither a success nor a step toward one.
             margins, answered = logits.new_full((len(rows),), torch.inf), has_answer(logits)
+            lost[rows] += ~answered
             if answered.any():
                 margins[answered] = margin(logits, state.labels[rows], state.targeted)[answered]
             return margins
@@ -67,6 +71,7 @@ class Square(Query):
             better = (found := margin_at(proposed, rows)) < margins[rows]
             informed[rows] |= (found - margins[rows]).nan_to_num(0, 0, 0) != 0
             changes[rows[better]], margins[rows[better]] = proposed[better], found[better]
+        state.unanswered = (lost > _MOST_LOST * self.queries) & (margins >= 0)
         if self.queries > 1:
             state.dead = ~informed & (margins >= 0)
         return (clean + changes).clamp_(0, 1)

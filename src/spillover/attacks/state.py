@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from spillover.attacks.threats import Threat
 from spillover.models.sites import Site
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
+from spillover.threats.base import Threat
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,8 @@ class State:
     """Likewise its margin, which is negative where the surrogate is fooled."""
     dead: Tensor | bool = False
     """Marks the images whose gradient was ever zero or not finite, or whose scores never moved."""
+    unanswered: Tensor | bool = False
+    """Marks the images that a query attack gave up on, since it got too few answers."""
     memory: dict[str, Any] = field(default_factory=dict)
     """For whatever a part keeps from one step to the next, under its name."""
 

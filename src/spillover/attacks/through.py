@@ -8,7 +8,7 @@ from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.defences.base import Transparent
 from spillover.defences.catalogue import parse_defence
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from pydantic import AfterValidator, Field
 from torch import Tensor
 
 from spillover.attacks.parts import State, Update
-from spillover.models.direct import separable
-from spillover.specs import NonNegative
-from spillover.tensors import unit_mean
+from spillover.models.kernels.direct import separable
+from spillover.support.specs import NonNegative
+from spillover.support.tensors import unit_mean
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from spillover.classical.examples import Arrays, Examples, Features, Indices
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 _BLOCK_ROWS = 256
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.decomposition import PCA
 
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 Arrays = dict[str, NDArray[Any]]
 Features = NDArray[np.float32]

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from spillover.classical import kernel
-from spillover.errors import InputError, unknown
-from spillover.threads import map_in_threads
+from spillover.support.errors import InputError, unknown
+from spillover.support.process.threads import map_in_threads
 
 _PIXELS_PER_CHUNK = 2**18
 # On a busy machine, a thread takes as long to start as a few chunks take to finish.

@@ -14,7 +14,7 @@ from numba import float32, float64, uint16, uintp
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from spillover.compiling import compiled
+from spillover.support.process.compiling import compiled
 
 BlockNorm = Literal["L1", "L1-sqrt", "L2", "L2-Hys"]
 BLOCK_NORMS: tuple[BlockNorm, ...] = get_args(BlockNorm)

@@ -6,7 +6,7 @@ import numpy as np
 
 from spillover.classical.estimator import ArrayClassifier, Decisions, squared_norms, too_close
 from spillover.classical.examples import Arrays, Examples, Features, Indices
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 @dataclass(eq=False, repr=False)

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field
 
-from spillover.budgets import eps_in_8_bits
 from spillover.classical.estimator import ArrayClassifier
 from spillover.classical.examples import Arrays, Examples
 from spillover.classical.hog import HOG
@@ -18,15 +17,16 @@ from spillover.classical.neighbours import NearestNeighbours
 from spillover.classical.perceptron import Perceptron
 from spillover.classical.svm import KernelSVM, LinearSVM
 from spillover.classical.tree import Tree
-from spillover.errors import InputError
-from spillover.specs import Count, Positive, configure
+from spillover.support.errors import InputError
+from spillover.support.specs import Count, Positive, configure
+from spillover.threats.budgets import eps_in_8_bits
 
 if TYPE_CHECKING:
     from torch import nn
 
 Share = Annotated[Positive, Field(le=1)]
 SolverSeed = Annotated[int, Field(ge=0, lt=2**32)]
-Budget = Annotated[float, BeforeValidator(lambda eps: eps_in_8_bits(eps, "linf"))]
+Levels = Annotated[float, BeforeValidator(lambda eps: eps_in_8_bits(eps, "linf"))]
 
 _MOST_FEATURES = 100_000
 _MOST_FEATURE_BYTES = 4 * 2**30
@@ -47,8 +47,8 @@ class HogPipeline(ABC):
     cell: Count = 8
     block: Count = 3
     block_norm: BlockNorm = "L2-Hys"
-    noise: Budget | None = None
-    adversarial: Budget | None = None
+    noise: Levels | None = None
+    adversarial: Levels | None = None
     seed: SolverSeed = 0
 
     @abstractmethod

@@ -9,7 +9,7 @@ from sklearn.utils import resample
 
 from spillover.classical.examples import Examples
 from spillover.classical.pipelines import Searchable
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 FOLDS = 5
 # With fewer, a fold would hold less than the 15 neighbours that k-NN tries.

@@ -21,7 +21,7 @@ from spillover.classical.estimator import (
     too_close,
 )
 from spillover.classical.examples import Arrays, Examples, Features, Indices
-from spillover.threads import map_in_threads, thread_count
+from spillover.support.process.threads import map_in_threads, thread_count
 
 _UNTIL_CONVERGED = 2**31 - 1
 # For all the kernel matrices that exist at one time. libsvm takes them in float64.

@@ -17,7 +17,7 @@ from spillover import __version__
 from spillover.cli import options as opt
 from spillover.cli.repeats import SingleValues
 from spillover.cli.verify import verify
-from spillover.errors import InputError, ModelError, printable
+from spillover.support.errors import InputError, ModelError, printable
 
 app = typer.Typer(
     add_completion=False,
@@ -52,7 +52,7 @@ def _spillover(
 @command()
 def demo(out: opt.Out = Path("runs/demo")) -> None:
     """Attack small networks and HOG classifiers on bundled digits. Nothing is downloaded."""
-    from spillover.study.demo import demo_study
+    from spillover.cli.demo import demo_study
 
     typed = shlex.join(["spillover", "demo", "--out", str(out)])
     _run_and_print(lambda api: api.run(demo_study(), out, command=typed), out)
@@ -97,7 +97,7 @@ def run(
     Options override the study file. Running a command again does only what is missing.
     """
     given = {name: value for name, value in locals().items() if value is not None}
-    from spillover.study.files import load_study, parse_swaps
+    from spillover.study.settings.files import load_study, parse_swaps
 
     del given["out"]
     given["swap"] = parse_swaps(swap or [])
@@ -133,7 +133,7 @@ def audit(
 ) -> None:
     """Measure how exposed your classifier is, and what each mitigation gains."""
     given = {name: value for name, value in locals().items() if value is not None}
-    from spillover.study.audit import checked_audit
+    from spillover.auditing.settings import checked_audit
 
     checked_audit(**{n: v for n, v in given.items() if n not in ("out", "surrogates", "queries")})
     _run_and_print(lambda api: api.audit(**given, command=_as_typed()), out)
@@ -151,7 +151,7 @@ def _run_and_print(work: Callable[[Any], Any], out: Path) -> NoReturn:
     from rich.console import Console
 
     from spillover import api
-    from spillover.report.terminal import print_results
+    from spillover.report.formats.terminal import print_results
 
     # The libraries' objects are then skipped by the collection that frees each model.
     gc.freeze()
@@ -179,8 +179,8 @@ def report(
     ] = None,
 ) -> None:
     """Save tables and figures into a run folder, and print the text formats."""
+    from spillover.analysis.results import Results
     from spillover.report.export import export
-    from spillover.report.results import Results
 
     exported = export(Results.open(folder), format)
     if exported.text:
@@ -200,8 +200,8 @@ def train(
     device: opt.Device = None,
 ) -> None:
     """Train or fine-tune a model. Its folder can then be named as a surrogate or a target."""
-    from spillover.progress import Progress
     from spillover.study.training import train_model
+    from spillover.support.progress import Progress
 
     folder = train_model(
         model,

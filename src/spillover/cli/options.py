@@ -22,9 +22,7 @@ Controls = Annotated[
 Seeds = Annotated[list[int] | None, Option("--seed", metavar="N", help="A seed; by default 0.")]
 Size = Annotated[int | None, Option(metavar="N", min=1, help="Resize and crop images to N×N.")]
 Limit = Annotated[int | None, Option(metavar="N", help="Use only N images.")]
-Norm = Annotated[
-    Literal["linf", "l2"] | None, Option(case_sensitive=False, help="The budget's norm.")
-]
+Norm = Annotated[str | None, Option(metavar="linf|l2", help="The budget's norm.")]
 Targeted = Annotated[bool | None, Option("--targeted", help="Aim for a chosen wrong class.")]
 Passes = Annotated[
     int | None, Option(metavar="N", help="Give every attack N gradient passes an image.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 class SingleValues(TyperCommand):

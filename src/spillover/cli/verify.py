@@ -40,7 +40,7 @@ def verify(
         clean,
         adversarial,
         eps,
-        norm=norm or "linf",
+        norm=(norm or "linf").lower(),
         targets=targets or (),
         targeted=targeted,
         size=size,

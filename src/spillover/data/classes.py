@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 from urllib.request import urlopen
 
-from spillover.errors import InputError, describe
-from spillover.progress import Progress
-from spillover.storage import atomic, cache_folder, make_in_cache
+from spillover.support.errors import InputError, describe
+from spillover.support.progress import Progress
+from spillover.support.storage import atomic, cache_folder, make_in_cache
 
 _ADDRESS = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 _SHA256 = "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"

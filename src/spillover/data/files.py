@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from spillover.data.decoding import starts_like_an_image
-from spillover.storage import digest
+from spillover.data.decoding.pixels import starts_like_an_image
+from spillover.support.storage import digest
 
 # The second list cannot be decoded. It is here so that such images are refused, not skipped.
 _SUFFIXES = {

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spillover.data.classes import Classes, match_training_classes
-from spillover.data.decoding import fit
+from spillover.data.decoding.pixels import fit
 from spillover.data.files import clashes
 from spillover.data.labels import read_labels
 from spillover.data.sampling import fair_order
 from spillover.data.stores import ArrayStore, Store, as_array
-from spillover.errors import InputError
-from spillover.storage import digest
+from spillover.support.errors import InputError
+from spillover.support.storage import digest
 
 
 class Scanned(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillover.data.classes import Classes, fold
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 MOST_CLASSES = 100_000
 

@@ -7,17 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spillover.data.cifar import batches_of_split, is_batch, read_cifar
-from spillover.data.datasets import read_dataset
 from spillover.data.download import cifar10_folder
 from spillover.data.files import entries, images_under, is_image
-from spillover.data.folders import read_class_folders, read_unlabelled_folder
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.catalogue import LAYOUTS
-from spillover.data.npy import holds_images, read_npy
-from spillover.data.npz import read_npz
-from spillover.data.parquet import read_parquet
-from spillover.data.rows import looks_like_a_label_table
+from spillover.data.readers.cifar import batches_of_split, is_batch, read_cifar
+from spillover.data.readers.datasets import read_dataset
+from spillover.data.readers.folders import read_class_folders, read_unlabelled_folder
+from spillover.data.readers.npy import holds_images, read_npy
+from spillover.data.readers.npz import read_npz
+from spillover.data.readers.parquet import read_parquet
+from spillover.data.readers.rows import looks_like_a_label_table
+from spillover.data.readers.tables import TABLE_SUFFIXES, read_table, refuse_unread_labels
 from spillover.data.splits import (
     PREFERENCE,
     TRAINING,
@@ -26,8 +27,7 @@ from spillover.data.splits import (
     folder_of_split,
 )
 from spillover.data.splits import Split as Split
-from spillover.data.tables import TABLE_SUFFIXES, read_table, refuse_unread_labels
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 def open_images(given: Any, *, split: Split = "test", label_base: int | None = None) -> ImageSet:

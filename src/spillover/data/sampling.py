@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtr, chdtrc, xlogy
 
-from spillover.storage import digest
+from spillover.support.storage import digest
 
 Indices = NDArray[np.int64]
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 Split = Literal["train", "test"]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from spillover.data.imageset import ImageSet
 from spillover.data.sampling import shuffled_classes
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 
 def stratified_split(images: ImageSet, test_share: float = 0.3) -> tuple[ImageSet, ImageSet]:

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from spillover.data.decoding import decode_all, white_of
-from spillover.errors import InputError
+from spillover.data.decoding.pixels import decode_all, white_of
+from spillover.support.errors import InputError
 
 Decoded = Iterator[tuple[int, NDArray[np.uint8]]]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spillover.models.classifier import Classifier, to_images, to_pixels
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
 
 Pixels = NDArray[np.uint8]
 Helpers = Mapping[str, Classifier]

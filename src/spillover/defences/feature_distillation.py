@@ -9,7 +9,7 @@ from scipy.fft import dct
 from torch import Tensor
 
 from spillover.defences.base import Filter, Pixels
-from spillover.specs import Positive
+from spillover.support.specs import Positive
 
 _BLOCK = 8
 _DCT = torch.from_numpy(dct(np.eye(_BLOCK), axis=0, norm="ortho"))

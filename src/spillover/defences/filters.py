@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from spillover.defences.base import Filter, Pixels
-from spillover.specs import Positive
+from spillover.support.specs import Positive
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from spillover.data.decoding import WORTH_A_THREAD
+from spillover.data.decoding.pixels import WORTH_A_THREAD
 from spillover.defences.base import Filter, Pixels
-from spillover.threads import map_in_threads
+from spillover.support.process.threads import map_in_threads
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from spillover.defences.base import NO_HELPERS, Defence, Helpers, Pixels
 from spillover.defences.jpeg import Jpeg
-from spillover.geometry import sample, turned
 from spillover.models.classifier import Classifier, to_images, top_class
-from spillover.randomness import Draws
+from spillover.support.geometry import sample, turned
+from spillover.support.randomness import Draws
 
-View = Literal["A", "B", "C", "D"]
+Distortion = Literal["A", "B", "C", "D"]
 
 _GREY, _BLACK = 0.5, 0.0
 
@@ -24,7 +24,7 @@ class Member(NamedTuple):
     """One term of the weighted sum of logits."""
 
     model: str
-    view: View
+    view: Distortion
     weight: float
 
 
@@ -56,7 +56,7 @@ class NipsR3(Defence):
 
     @property
     def cost(self) -> int:
-        return len(ENSEMBLE) if self.ensemble else len(get_args(View))
+        return len(ENSEMBLE) if self.ensemble else len(get_args(Distortion))
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -77,7 +77,7 @@ class NipsR3(Defence):
         return top_class(torch.stack(torch.broadcast_tensors(*terms)).sum(0))
 
 
-def _views(pixels: Pixels, draws: Draws) -> dict[View, Tensor]:
+def _views(pixels: Pixels, draws: Draws) -> dict[Distortion, Tensor]:
     _, height, width, _ = pixels.shape
     images = to_images(pixels)
     noisy = images.add(draws.normal(3, height, width), alpha=2 / 255).clamp_(0, 1)

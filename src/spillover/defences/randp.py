@@ -12,8 +12,8 @@ from torch import Tensor
 
 from spillover.defences.base import NO_HELPERS, Helpers, Pixels, Transparent
 from spillover.models.classifier import Classifier, to_images, top_class
-from spillover.randomness import Draws
-from spillover.specs import Count
+from spillover.support.randomness import Draws
+from spillover.support.specs import Count
 
 # The source's sizes, which serve as proportions for other images.
 _INPUT, _SMALLEST, _CANVAS = 299, 310, 331

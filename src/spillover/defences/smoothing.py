@@ -13,10 +13,10 @@ from scipy.special import bdtr
 from torch import Tensor
 
 from spillover.defences.base import ABSTAIN, NO_HELPERS, Helpers, Pixels, Transparent
-from spillover.errors import InputError
 from spillover.models.classifier import NO_ANSWER, Classifier, has_answer, to_images
-from spillover.randomness import Draws
-from spillover.specs import Count, Positive
+from spillover.support.errors import InputError
+from spillover.support.randomness import Draws
+from spillover.support.specs import Count, Positive
 
 _SIGNIFICANCE = 0.001
 # A unanimous vote of n copies has p = 2 / 2ⁿ.

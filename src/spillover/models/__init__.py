@@ -1,1 +1,1 @@
-"""Surrogates and targets: loading, the accelerated copy, and training."""
+"""Networks and classifiers, whatever they came from."""

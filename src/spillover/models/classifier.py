@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spillover.randomness import Draws
+from spillover.support.randomness import Draws
 
 NO_ANSWER = -3
 

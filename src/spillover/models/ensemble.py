@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from spillover.errors import InputError
 from spillover.models.network import Network
+from spillover.support.errors import InputError
 
 
 class Ensemble(Network):

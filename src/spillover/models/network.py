@@ -11,13 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spillover.data.classes import Classes
-from spillover.errors import InputError, ModelError
 from spillover.models.classifier import trial_images
-from spillover.models.direct import separable
-from spillover.models.framing import framing_of, output_size
+from spillover.models.kernels.direct import separable
 from spillover.models.outputs import candidates_in, is_made_from
-from spillover.models.processors import Processor
-from spillover.randomness import private_global_state
+from spillover.models.preparation.framing import framing_of, output_size
+from spillover.models.preparation.processors import Processor
+from spillover.support.errors import InputError, ModelError
+from spillover.support.randomness import private_global_state
 
 Size = tuple[int, int]
 Module = TypeVar("Module", bound=nn.Module)

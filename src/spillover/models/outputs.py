@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 _NEVER_SCORES = re.compile(r"(?<![a-z])aux|embed|feature|(?<![a-z])feats?(?![a-z])|hidden|pooler")
 _LIKE_SCORES = re.compile("logit|prob|score|softmax")

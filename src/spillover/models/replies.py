@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from spillover.data.classes import Classes, fold
 from spillover.data.stores import as_array
-from spillover.errors import ModelError
+from spillover.models.black_box import Function
 from spillover.models.classifier import NO_ANSWER
-from spillover.models.hubs import imagenet_classes
+from spillover.models.hubs.architectures import imagenet_classes
+from spillover.support.errors import ModelError
 
 NEVER_ANSWERS = (
     "it gave no answer on any clean image. It should return a class's index, its name as the data "
@@ -121,3 +122,19 @@ def _imagenet_names() -> frozenset[str]:
     """Classes that a model may well have where the data holds only some of them."""
     names = imagenet_classes().names or ()
     return frozenset(fold(text) for name in names for text in (name, *name.split(",")))
+
+
+def numbered_as_they_come(predict: Function) -> Function:
+    """Give a function's labels numbers as they come up, since no list of classes says which."""
+    numbers: dict[Any, int] = {}
+
+    def numbered(pixels: NDArray[np.uint8]) -> Any:
+        answers = with_gaps(predict(pixels), len(pixels))
+        if answers.dtype.kind == "f" or answers.size != len(pixels):
+            return answers
+        labels = answers.ravel().astype(str).tolist()
+        return [
+            -1 if one in ("", "-1") else numbers.setdefault(one, len(numbers)) for one in labels
+        ]
+
+    return numbered

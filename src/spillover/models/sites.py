@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from spillover.errors import InputError
 from spillover.models.network import Network
+from spillover.support.errors import InputError
 
 HEAD = "head"
 UNPOOLED = "unpooled"
@@ -50,7 +50,7 @@ class Call:
     output_shape: tuple[int, ...]
 
 
-class Layout:
+class SiteMap:
     """A network's modules, and their calls from a tensor to a tensor in the order that they end.
 
     Paths are the network's own. Those of its sites start with `prefix`, its place in an ensemble.

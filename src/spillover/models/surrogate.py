@@ -8,13 +8,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from spillover.models.accelerate import FastNetwork, accelerate
-from spillover.models.chunks import Chunker
-from spillover.models.devices import Precision
 from spillover.models.ensemble import members_of
-from spillover.models.folding import folding_changes
+from spillover.models.fast.accelerate import FastNetwork, accelerate
+from spillover.models.fast.folding import folding_changes
 from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
-from spillover.models.sites import Layout, Site, editing
+from spillover.models.runtime.chunks import Chunker
+from spillover.models.runtime.devices import Precision
+from spillover.models.sites import Site, SiteMap, editing
 
 
 class Surrogate:
@@ -30,7 +30,7 @@ class Surrogate:
         self.device, self.dtype = sample.device, sample.dtype
         self.chunker = Chunker.for_network(self.original, sample, chunk)
         paths = {module: path for path, module in self.original.backbone.named_modules()}
-        self.layouts = [Layout(m, sample, paths[m.backbone]) for m in members_of(self.original)]
+        self.layouts = [SiteMap(m, sample, paths[m.backbone]) for m in members_of(self.original)]
         """One for each member of an ensemble."""
         self._preparing = threading.Lock()
         self._sample = sample

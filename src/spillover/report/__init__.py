@@ -1,1 +1,1 @@
-"""Statistics, tables, figures and the HTML page, all computed from a run's stored predictions."""
+"""From numbers to words, tables and figures, in each format. It imports no torch."""

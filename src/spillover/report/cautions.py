@@ -2,41 +2,41 @@
 
 from collections.abc import Iterator
 
-from spillover.errors import shareable
-from spillover.report.focus import Focus, highest, where
-from spillover.report.wording import counted, listed
-from spillover.study.manifest import CLEAN
+from spillover.report.run import ReportedRun, highest, where
+from spillover.study.store.manifest import CLEAN, HELD_OUT
+from spillover.support.errors import shareable
+from spillover.support.wording import counted, listed
 
 _FEW_IMAGES = 30
 _WEAK_WHITE_BOX = 0.5
 
 
-def warnings(focus: Focus) -> list[str]:
-    return [*_about_the_run(focus), *_about_the_images(focus), *_about_the_attacks(focus)]
+def warnings(run: ReportedRun) -> list[str]:
+    return [*_about_the_run(run), *_about_the_images(run), *_about_the_attacks(run)]
 
 
-def _about_the_run(focus: Focus) -> Iterator[str]:
-    for name, cause in focus.manifest.failures.items():
+def _about_the_run(run: ReportedRun) -> Iterator[str]:
+    for name, cause in run.manifest.failures.items():
         yield f"{name} failed, so its results are missing: {shareable(cause)}."
-    if focus.manifest.protocol == "hog-paper":
+    if (protocol := run.manifest.protocol) != HELD_OUT:
         yield (
-            "Models were scored on training images (protocol hog-paper), so these accuracies do "
+            f"Models were scored on training images (protocol {protocol}), so these accuracies do "
             "not hold for new images."
         )
-    if model := focus.manifest.labelled_by:
+    if model := run.manifest.labelled_by:
         yield (
             f"The images are model-labelled: the clean predictions of {model} stand in for labels. "
             "Rates measure disagreement with that model, not with the truth."
         )
-    if missing := focus.outcomes.unusable_cells:
+    if missing := run.outcomes.unusable_cells:
         yield f"Left out for lack of clean or attacked predictions: {counted(missing, 'cell')}."
 
 
-def _about_the_images(focus: Focus) -> Iterator[str]:
-    table, seeds = focus.results.table, focus.results.seeds
-    if focus.outcomes.selected:
+def _about_the_images(run: ReportedRun) -> Iterator[str]:
+    table, seeds = run.results.table, run.results.seeds
+    if run.outcomes.selected:
         yield (
-            f"Statistics cover only the {focus.images:,} of {len(focus.outcomes.ids):,} images "
+            f"Statistics cover only the {run.images:,} of {len(run.outcomes.ids):,} images "
             "that every model gets right when clean and undefended."
         )
     if table.n.nunique() > 1:
@@ -48,8 +48,8 @@ def _about_the_images(focus: Focus) -> Iterator[str]:
         yield f"Success is undefined where no clean image was classified right: {listed(names)}."
     if names := list(seeds[seeds.n_correct.between(1, _FEW_IMAGES - 1)].target.unique()):
         yield f"Some rates rest on fewer than {_FEW_IMAGES} images, for {listed(names)}."
-    clean = where(table, attack=CLEAN, defence=focus.defence)
-    guessing = (clean.n >= _FEW_IMAGES) & (clean.clean_low * len(focus.manifest.classes) <= 1)
+    clean = where(table, attack=CLEAN, defence=run.defence)
+    guessing = (clean.n >= _FEW_IMAGES) & (clean.clean_low * len(run.manifest.classes) <= 1)
     if names := list(clean[guessing].target.unique()):
         yield f"Clean accuracy is near chance, so success means little, for {listed(names)}."
     if row := highest(table[table.abstentions > 0], "abstentions"):
@@ -66,10 +66,10 @@ def _about_the_images(focus: Focus) -> Iterator[str]:
         )
 
 
-def _about_the_attacks(focus: Focus) -> Iterator[str]:
-    distances = focus.results.distances
+def _about_the_attacks(run: ReportedRun) -> Iterator[str]:
+    distances = run.results.distances
     dead = distances[distances.dead_gradients > 0]
-    by_queries = dead.attack.isin([attack.attack for attack in focus.outcomes.queries])
+    by_queries = dead.attack.isin([attack.attack for attack in run.outcomes.queries])
     for sets, fault in [
         (dead[~by_queries], "Gradients were zero or not finite"),
         (dead[by_queries], "Scores never changed"),
@@ -80,9 +80,8 @@ def _about_the_attacks(focus: Focus) -> Iterator[str]:
                 f"{row.dead_gradients:,} of {row.n:,} images (on {row.surrogate}). The attack "
                 "failed there, which says nothing about robustness."
             )
-    best = focus.white_box.groupby("target", sort=False).success_rate.max()
-    # An audit's verdict says whether its attacks were sound.
-    if not focus.manifest.audit and (names := list(best[best < _WEAK_WHITE_BOX].index)):
+    best = run.white_box.groupby("target", sort=False).success_rate.max()
+    if not run.is_verdict and (names := list(best[best < _WEAK_WHITE_BOX].index)):
         yield (
             f"Even white-box, no attack reached {_WEAK_WHITE_BOX:.0%} success on {listed(names)}. "
             "The attacks or the budget may be too weak to show much."

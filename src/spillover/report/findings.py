@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from spillover.report.focus import Focus, highest, where
-from spillover.report.layout import Finding
-from spillover.report.statistics import ALPHA, INCONCLUSIVE
-from spillover.report.wording import interval, listed, percent, points, signed_interval
-from spillover.study.manifest import NO_DEFENCE, NOISE, shuffled
+from spillover.analysis.statistics import ALPHA, INCONCLUSIVE
+from spillover.report.document import Finding
+from spillover.report.run import ReportedRun, highest, where
+from spillover.study.store.manifest import NO_DEFENCE, NOISE, shuffled
+from spillover.support.wording import interval, listed, percent, points, signed_interval
 
 _NOT_PROOF = (
     "A low rate shows only that these attacks failed. It is not proof of robustness: another "
@@ -15,106 +15,102 @@ _NOT_PROOF = (
 )
 
 
-def finding(focus: Focus) -> Finding:
-    if not focus.outcomes.attacks and focus.manifest.sweeps:
-        subject = listed(list(focus.results.sweep.surrogate.unique()))
-        scope = f"This run measures the accuracy of {subject}. No attack was scored."
-        return Finding("Accuracy under feature transformation", [scope])
-    if not focus.outcomes.attacks:
+def finding(run: ReportedRun) -> Finding:
+    if not run.outcomes.attacks:
         return Finding("No attack was scored", ["This run says nothing about robustness."])
-    if focus.strongest is None:
+    if run.strongest is None:
         cause = "No black-box target has an attacked image that it got right when clean."
-        return Finding("Transfer was not measured", [cause, *_white_box(focus), _NOT_PROOF])
+        return Finding("Transfer was not measured", [cause, *_white_box(run), _NOT_PROOF])
     paragraphs = [
-        [*_strongest(focus), *_white_box(focus)],
-        [*_against_controls(focus)],
-        [*_against_runner_up(focus)],
-        [*_across_targets(focus)],
-        [*_best_defence(focus)],
+        [*_strongest(run), *_white_box(run)],
+        [*_against_controls(run)],
+        [*_against_runner_up(run)],
+        [*_across_targets(run)],
+        [*_best_defence(run)],
         [_NOT_PROOF],
     ]
-    return Finding(_headline(focus), [" ".join(sentences) for sentences in paragraphs if sentences])
+    return Finding(_headline(run), [" ".join(sentences) for sentences in paragraphs if sentences])
 
 
-def _headline(focus: Focus) -> str:
-    rate = f"{percent(focus.strongest.success_rate)}%"
-    noise = _comparison(focus, NOISE)
+def _headline(run: ReportedRun) -> str:
+    rate = f"{percent(run.strongest.success_rate)}%"
+    noise = _comparison(run, NOISE)
     if noise is None:
         return f"The strongest attack succeeds on {rate} of images"
     if noise.verdict == "higher":
         return f"The attack carries over, with {rate} success"
-    if len(_targets_beyond_noise(focus)):
+    if len(_targets_beyond_noise(run)):
         return f"The attack carries over to some targets only, with {rate} success overall"
     if noise.verdict == "lower":
         return f"The attack succeeds less often than random noise, on {rate} of images"
     return f"Inconclusive: at {rate} success, the attack cannot be told from random noise"
 
 
-def _strongest(focus: Focus) -> Iterator[str]:
-    best, names = focus.strongest, list(focus.targets.target)
+def _strongest(run: ReportedRun) -> Iterator[str]:
+    best, names = run.strongest, list(run.targets.target)
     source = f" on {best.surrogate}" if best.surrogate else ""
     victims = names[0] if len(names) == 1 else f"{len(names)} black-box targets"
     fooled = f"fooled {victims}"
-    if focus.manifest.targeted:
+    if run.manifest.targeted:
         fooled = f"steered {victims} to the attacker's class"
     share = "it" if len(names) == 1 else "each"
     yield (
-        f"Images crafted{source} with {best.attack} {focus.at(best.eps, best.defence)} {fooled} "
+        f"Images crafted{source} with {best.attack} {run.at(best.eps, best.defence)} {fooled} "
         f"on {'' if len(names) == 1 else 'an average of '}{percent(best.success_rate)}% of the "
         f"images that {share} got right when clean (95% interval "
         f"{interval(best.success_low, best.success_high)}%, n = {best.n_correct:,})."
     )
-    if (tried := len(where(focus.means, kind="attack"))) > 1:
+    if (tried := len(where(run.means, kind="attack"))) > 1:
         yield f"That is the highest rate of the {tried} tried."
 
 
-def _white_box(focus: Focus) -> Iterator[str]:
-    rows = focus.white_box
-    if focus.strongest is not None:
-        rows = where(rows, **focus.attack._asdict())
+def _white_box(run: ReportedRun) -> Iterator[str]:
+    rows = run.white_box
+    if run.strongest is not None:
+        rows = where(rows, **run.attack._asdict())
     if row := highest(rows, "success_rate"):
         yield f"White-box, {row.attack} reached {percent(row.success_rate)}% on {row.target}."
 
 
-def _against_controls(focus: Focus) -> Iterator[str]:
-    means = where(focus.means, surrogate=focus.attack.surrogate, eps=focus.eps)
+def _against_controls(run: ReportedRun) -> Iterator[str]:
+    means = where(run.means, surrogate=run.attack.surrogate, eps=run.eps)
     for control, words in [
         (NOISE, "Random noise of the same size"),
-        (shuffled(focus.attack.attack), "The same perturbations, moved to other images,"),
+        (shuffled(run.attack.attack), "The same perturbations, moved to other images,"),
     ]:
         rate = highest(where(means, attack=control), "success_rate")
-        if rate and (row := _comparison(focus, control)):
+        if rate and (row := _comparison(run, control)):
             yield f"{words} reached {percent(rate.success_rate)}%: {margin(row, 'the attack')}."
 
 
-def _against_runner_up(focus: Focus) -> Iterator[str]:
-    best = focus.strongest
-    rivals = where(focus.means, surrogate=best.surrogate, eps=best.eps, kind="attack")
+def _against_runner_up(run: ReportedRun) -> Iterator[str]:
+    best = run.strongest
+    rivals = where(run.means, surrogate=best.surrogate, eps=best.eps, kind="attack")
     second = highest(rivals[rivals.attack != best.attack], "success_rate")
-    if second and (row := _comparison(focus, second.attack)):
+    if second and (row := _comparison(run, second.attack)):
         rate = percent(second.success_rate)
         yield f"The next attack, {second.attack}, reached {rate}%: {margin(row, best.attack)}."
 
 
-def _across_targets(focus: Focus) -> Iterator[str]:
-    if len(focus.targets) < 2:
+def _across_targets(run: ReportedRun) -> Iterator[str]:
+    if len(run.targets) < 2:
         return
-    most, *_, least = focus.targets.itertuples()
+    most, *_, least = run.targets.itertuples()
     if most.success_rate > least.success_rate:
         yield (
             f"Success ranged from {percent(least.success_rate)}% on {least.target} to "
             f"{percent(most.success_rate)}% on {most.target}."
         )
-    tests = where(focus.results.target_comparisons, **focus.attack._asdict(), against=NOISE)
+    tests = where(run.results.target_comparisons, **run.attack._asdict(), against=NOISE)
     if len(tests):
-        beyond = len(_targets_beyond_noise(focus))
+        beyond = len(_targets_beyond_noise(run))
         yield f"The attack measurably beat noise on {beyond} of the {len(tests)} targets."
     if unclear := list(where(tests, verdict=INCONCLUSIVE).target):
         yield f"The comparison is inconclusive on {listed(unclear)}."
 
 
-def _best_defence(focus: Focus) -> Iterator[str]:
-    ranked = where(focus.results.defence_means, eps=focus.eps)
+def _best_defence(run: ReportedRun) -> Iterator[str]:
+    ranked = where(run.results.defence_means, eps=run.eps)
     best = highest(ranked[ranked.defence != NO_DEFENCE], "adversarial_accuracy")
     undefended = highest(where(ranked, defence=NO_DEFENCE), "adversarial_accuracy")
     if best and undefended:
@@ -126,7 +122,7 @@ def _best_defence(focus: Focus) -> Iterator[str]:
             f"{margin(best, 'the defence')}. Clean accuracy changed by "
             f"{points(-best.clean_cost)} points."
         )
-        if focus.outcomes.through:
+        if run.outcomes.through:
             yield "That covers only the attacks that every defence faced."
         else:
             yield "The attacks were not adapted to the defence."
@@ -140,10 +136,10 @@ def margin(row: Any, subject: str) -> str:
     return f"the difference is inconclusive{corrected} ({size})"
 
 
-def _comparison(focus: Focus, other: str) -> Any:
-    return focus.compared.get((focus.attack, other))
+def _comparison(run: ReportedRun, other: str) -> Any:
+    return run.compared.get((run.attack, other))
 
 
-def _targets_beyond_noise(focus: Focus) -> Any:
-    tests = where(focus.results.target_comparisons, **focus.attack._asdict())
+def _targets_beyond_noise(run: ReportedRun) -> Any:
+    tests = where(run.results.target_comparisons, **run.attack._asdict())
     return where(tests, against=NOISE, verdict="higher")

@@ -1,80 +1,132 @@
-"""A study's models, as units of work know them."""
+"""Getting a study's models ready: trained, joined, and shown to answer as they should."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import nn
 
-from spillover.data.classes import Classes
-from spillover.errors import ModelError
-from spillover.fingerprint import fingerprint
-from spillover.models.files import ModelFile
-from spillover.models.loading import NamedNetwork
-from spillover.plugins import Plugin
-from spillover.study.manifest import OTHER_CLASS, ModelRecord
-from spillover.study.sources import Joined, Live, Loadable, NamedPipeline, load
+from spillover.models.replies import NEVER_ANSWERS
+from spillover.sources.checks.chance import check_above_chance
+from spillover.sources.checks.conventions import check_convention
+from spillover.sources.checks.multi_label import check_single_label
+from spillover.sources.kinds.ensemble import Joined
+from spillover.sources.kinds.folder import FolderSource
+from spillover.sources.matched import MatchedModel, Untrained
+from spillover.sources.record import NO_ANSWER
+from spillover.study.plan.sets import Plan
+from spillover.study.plan.setup import Setup
+from spillover.study.run import Run
+from spillover.study.store.manifest import NO_DEFENCE
+from spillover.study.units.answers import as_it_answers_now
+from spillover.study.units.executors import Work
+from spillover.study.units.fit import FitUnit
+from spillover.study.units.labelling import labelled_by
+from spillover.support.errors import InputError, ModelError
 
-
-@dataclass(frozen=True)
-class StudyModel:
-    """Small enough to send to a worker, which loads the model from `source`."""
-
-    record: ModelRecord
-    source: Loadable
-    classes: Classes = field(repr=False)
-    outputs: NDArray[np.int64] = field(repr=False)
-    """The model's output index for each of the data's classes."""
-    weights: str | None = None
-    """A hash of a network's weights, to notice a file that changes during the run."""
-    identities: frozenset[str] = frozenset()
-    """Models that share one of these are the same, or hold the same network."""
-    background: int = 0
-    """1 for a model whose first output stands for none of its `classes`."""
-
-    @property
-    def name(self) -> str:
-        return self.record.name
-
-    @property
-    def runs_users_code(self) -> bool:
-        return _runs_users_code(self.source)
-
-    def load(self) -> Any:
-        model = load(self.source)
-        if self.weights and weights_digest(model) != self.weights:
-            raise ModelError("its weights changed after the run began")
-        return model
-
-    def in_data_classes(self, predictions: NDArray[np.int64], numbered: bool) -> NDArray[np.int64]:
-        """Predictions as the data's class indices. Numbered data may lack the last classes."""
-        # One place more, for a function's answer that is none of its classes.
-        table = np.full(self.background + self.classes.count + 1, OTHER_CLASS)
-        own = self.background + np.arange(self.classes.count)
-        in_order = np.array_equal(self.outputs, own[: len(self.outputs)])
-        known = own if numbered and in_order else self.outputs
-        table[known] = np.arange(len(known))
-        # An abstention and a missing answer are stored under the numbers that they come with.
-        return np.where(predictions < 0, predictions, table[predictions.clip(min=0)])
+Models = dict[str, MatchedModel]
 
 
-@dataclass(frozen=True)
-class Untrained:
-    """A model that the study has to train or fit first."""
+def ready_models(
+    run: Run, setup: Setup, inspected: Mapping[str, MatchedModel | Untrained]
+) -> Models:
+    """Those that fail are left out, and named in the run's failures."""
+    models = _trained(run, setup, inspected)
+    for name, members in setup.ensembles.items():
+        if lost := [member for member in members if member not in models]:
+            run.failures[name] = f"its member {lost[0]} failed"
+        else:
+            joined = setup.inspect(name, Joined(tuple(models[member].source for member in members)))
+            assert isinstance(joined, MatchedModel)
+            models[name] = joined
+    # Last first, so that the model that is scored first is still loaded.
+    for name in reversed(setup.study.models):
+        if name in models and models[name].source.runs_users_code:
+            try:
+                models[name], changed = as_it_answers_now(models[name], setup.images, run.workspace)
+            except ModelError as error:
+                run.failures[name] = str(error)
+                del models[name]
+            else:
+                if changed:
+                    run.progress.say(f"{name} answers differently now, so its work is redone.")
+    return models
 
-    source: NamedNetwork | NamedPipeline
-    start: str
-    """A hash of what training starts from."""
+
+def _trained(run: Run, setup: Setup, inspected: Mapping[str, MatchedModel | Untrained]) -> Models:
+    units, work, study = {}, Work(), setup.study
+    for name, model in inspected.items():
+        if isinstance(model, Untrained):
+            assert setup.train is not None
+            units[name] = unit = FitUnit(name, model, setup.train, study.device, study.precision)
+            if model.trainer.pretrained:
+                run.progress.say(f"{name} is fine-tuned on the training images' classes.")
+            if not unit.folder.complete:
+                work.add(unit.weight, partial(units.__getitem__, name))
+    run.do("Training", work)
+    for unit in units.values():
+        unit.model.trainer.finish()
+
+    models = {}
+    for name, model in inspected.items():
+        if name in run.failures:
+            continue
+        try:
+            ready = (
+                setup.inspect(name, FolderSource(units[name].folder)) if name in units else model
+            )
+        except ModelError as error:
+            run.failures[name] = f"after training, {error}"
+        else:
+            assert isinstance(ready, MatchedModel)
+            models[name] = ready
+    return models
 
 
-def _runs_users_code(source: Loadable) -> bool:
-    if isinstance(source, Joined):
-        return any(map(_runs_users_code, source.members))
-    return source.trusted if isinstance(source, ModelFile) else isinstance(source, Plugin | Live)
+def labelled(run: Run, plan: Plan) -> Plan:
+    """With the first surrogate's answers in place of labels, if the data has none."""
+    setup, name = plan.setup, next(iter(plan.setup.study.named_surrogates))
+    if setup.data.labelled:
+        return plan
+    if name not in plan.models:
+        raise ModelError(f"{name} failed: {run.failures[name]}.")
+    run.progress.say(f"The images have no labels, so {name}'s predictions stand in for them.")
+    label = partial(
+        labelled_by, plan.models[name], workspace=run.workspace, targeted=setup.study.targeted
+    )
+    setup = replace(setup, images=label(setup.images))
+    return replace(plan, setup=setup, pool=plan.pool and label(plan.pool))
 
 
-def weights_digest(model: nn.Module) -> str:
-    """Without their names, so that a wrapped network is recognised."""
-    return fingerprint([v for v in model.state_dict().values() if isinstance(v, torch.Tensor)])
+def screen(plan: Plan) -> None:
+    """On all the data where it has labels, since a small `--limit` would show too little."""
+    setup = plan.setup
+    images = setup.data.resized(setup.size) if setup.data.labelled else setup.images.set
+    for name, model in plan.models.items():
+        check_single_label(name, model.source, images)
+        check_convention(model, images)
+
+
+def check_accuracy(run: Run, plan: Plan, name: str) -> None:
+    """Its clean images have been scored."""
+    if name in run.failures:
+        return
+    clean = plan.sets[0]
+    (cell,) = (c for c in clean.cells if (c.defence, c.target) == (NO_DEFENCE, name))
+    predictions = np.array(run.finished.predictions(cell, run.finished.versions(clean)))
+    labels, answered = plan.setup.images.set.labels, predictions != NO_ANSWER
+    if not answered.any():
+        run.failures[name] = NEVER_ANSWERS
+        return
+    try:
+        classes = plan.models[name].classes.count
+        check_above_chance(name, labels[answered], predictions[answered], classes)
+    except InputError:
+        allowed = plan.setup.study.allow_chance
+        if allowed is not True and name not in (allowed or []):
+            raise
+        run.guessing.append(name)
+        run.notes.append(
+            f"{name} misses the classes of clean images, so its results, and the attacks crafted "
+            "on it, show little."
+        )

@@ -2,15 +2,17 @@
 
 import filecmp
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from spillover.budgets import Norm, eps_in_8_bits, parse_eps
-from spillover.errors import InputError
+from spillover.support.errors import InputError
+from spillover.threats.budgets import eps_in_8_bits, parse_eps
+from spillover.threats.catalogue import threat_of
+from spillover.threats.l2 import L2
 from spillover.verification.pictures import Picture
 
 # What float32 arithmetic adds to a change that was projected exactly: in levels, and as a share.
@@ -37,16 +39,14 @@ class Status(StrEnum):
 
 @dataclass(frozen=True)
 class Budget:
-    norm: Norm
+    norm: str
     eps: float
     """What 8-bit images can use."""
     levels: float
     """The limit in 8-bit levels, with any fraction that floats can use."""
 
     @classmethod
-    def of(cls, eps: float | str, norm: Norm) -> Self:
-        if norm not in ("linf", "l2"):
-            raise InputError(f"The norm is linf or l2, not {norm!r}.")
+    def of(cls, eps: float | str, norm: str) -> Self:
         usable = eps_in_8_bits(eps, norm)
         return cls(norm, usable, 255 * max(usable, parse_eps(eps, norm)))
 
@@ -67,6 +67,8 @@ class Check:
     highest: float = math.nan
     height: int = 0
     width: int = 0
+    size: float = field(default=math.nan, repr=False)
+    """In the budget's norm."""
 
     @property
     def compared(self) -> bool:
@@ -89,10 +91,13 @@ def compare(
     change = _change(clean, changed)
     lowest, highest = float(change.min()), float(change.max())
     counted = change[..., :1] if is_grey(clean.pixels) and is_grey(change) else change
-    length = math.sqrt(np.einsum("ijk,ijk->", counted, counted, dtype=np.float64))
+    length = L2.size(counted)
     largest = max(abs(lowest), abs(highest))
     distances = largest / 255, length / 255, lowest, highest
-    check = Check(*names, Status.OK, "", changed.lossy, *distances, len(change), change.shape[1])
+    size = threat_of(budget.norm).size(counted)
+    check = Check(
+        *names, Status.OK, "", changed.lossy, *distances, len(change), change.shape[1], size / 255
+    )
     if excess := _excess(check, budget, is_whole=changed.unrounded is None):
         return excess
     if unseen := _unseen(clean, changed):
@@ -114,10 +119,12 @@ def _change(clean: Picture, changed: Picture) -> NDArray[Any]:
 
 
 def _excess(check: Check, budget: Budget, *, is_whole: bool) -> Check | None:
-    if budget.norm == "l2":
-        if 255 * check.l2 <= budget.levels * (1 + (1e-12 if is_whole else _FLOAT_SHARE)):
+    if not (threat := threat_of(budget.norm)).each_pixel:
+        if 255 * check.size <= budget.levels * (1 + (1e-12 if is_whole else _FLOAT_SHARE)):
             return None
-        return replace(check, status=Status.OVER_BUDGET, detail=f"L2 is {check.l2:.6g}")
+        return replace(
+            check, status=Status.OVER_BUDGET, detail=f"{threat.label} is {check.size:.6g}"
+        )
     most = budget.levels + _FLOAT_LEVELS
     if 255 * check.linf <= most:
         return None

@@ -7,7 +7,7 @@ from itertools import product
 from typing import NamedTuple
 
 from spillover.data.files import caseless, has_image_suffix
-from spillover.filenames import saved_id
+from spillover.support.filenames import saved_id
 
 
 class Pairing(NamedTuple):

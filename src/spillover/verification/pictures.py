@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from spillover.data.decoding import as_rgb, opened
-from spillover.data.depth import is_deep
-from spillover.data.exif import upright
+from spillover.data.decoding.depth import is_deep
+from spillover.data.decoding.exif import upright
+from spillover.data.decoding.pixels import as_rgb, opened
 from spillover.data.imageset import ImageSet
 from spillover.data.stores import ArrayStore, FileStore
-from spillover.errors import InputError
+from spillover.support.errors import InputError
 
 # The last two have lossless modes, which Pillow does not tell from the others.
 _LOSSY = {"JPEG", "MPO", "AVIF", "JPEG2000"}

@@ -1,45 +1,37 @@
 """Scoring a submission on targets: clean, as submitted, and clipped to the budget."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from spillover.attacks.threats import threat_for
-from spillover.batching import images_at_once
-from spillover.data.classes import Classes
-from spillover.data.decoding import fit
+from spillover.analysis.statistics import mean_rate
+from spillover.data.decoding.pixels import fit
 from spillover.data.imageset import ImageSet
-from spillover.data.labels import MOST_CLASSES
-from spillover.errors import InputError, ModelError, blaming_the_model
-from spillover.models.black_box import Function
 from spillover.models.classifier import NO_ANSWER, to_images
-from spillover.models.devices import choose_device, own_modes
 from spillover.models.network import Size
-from spillover.models.replies import NEVER_ANSWERS, with_gaps
-from spillover.progress import Progress
-from spillover.randomness import private_global_state
-from spillover.report.statistics import mean_rate
-from spillover.study.chance import check_above_chance
-from spillover.study.conventions import check_convention
-from spillover.study.images import sample_of
-from spillover.study.inspection import Inspector, size_for
-from spillover.study.models import StudyModel
-from spillover.study.multi_label import check_single_label
-from spillover.study.sources import (
-    Loadable,
-    NamedPipeline,
-    as_black_box,
-    as_classifier,
-    load,
+from spillover.models.replies import NEVER_ANSWERS
+from spillover.models.runtime.devices import choose_device, own_modes
+from spillover.sources.catalogue import (
     parse_source,
-    trained_on,
 )
+from spillover.sources.checks.chance import check_above_chance
+from spillover.sources.checks.conventions import check_convention
+from spillover.sources.checks.multi_label import check_single_label
+from spillover.sources.inspection import Inspector
+from spillover.sources.interface import Source
+from spillover.sources.matched import MatchedModel
+from spillover.sources.size import sample_of, size_for
+from spillover.support.errors import InputError, ModelError, blaming_the_model
+from spillover.support.progress import Progress
+from spillover.support.randomness import private_global_state
+from spillover.support.tensors import images_at_once
+from spillover.threats.grey import threat_for
 from spillover.verification.checks import Budget, is_grey
-from spillover.verification.result import Score
+from spillover.verification.findings import Score
 from spillover.verification.submission import Pairs
 
 Pixels = NDArray[np.uint8]
@@ -50,9 +42,9 @@ _PIXELS_IN_A_BATCH = 64 * 224 * 224
 _LARGEST_BATCH = 512
 
 
-def parse_target(name: str, model: Any, *, trust_pickle: bool) -> Loadable:
+def parse_target(name: str, model: Any, *, trust_pickle: bool) -> Source:
     source = parse_source(model, trust_pickle=trust_pickle)
-    if isinstance(source, NamedPipeline):
+    if source.needs_training:
         raise InputError(
             f"{name} has to be fitted first. Run `spillover train`, and give its folder instead."
         )
@@ -69,7 +61,7 @@ class Scorer:
     progress: Progress
 
     def score(
-        self, name: str, source: Loadable, pairs: Pairs, sizes: set[Size]
+        self, name: str, source: Source, pairs: Pairs, sizes: set[Size]
     ) -> tuple[list[Score], list[str]]:
         """A target's scores on pairs whose own sizes are `sizes`, and notes."""
         pairs, notes = _held_out(name, source, pairs)
@@ -116,23 +108,20 @@ class Scorer:
         return scores, notes
 
     def _predictor(
-        self, name: str, source: Loadable, clean: ImageSet, sample: Tensor
+        self, name: str, source: Source, clean: ImageSet, sample: Tensor
     ) -> tuple[Callable[[Pixels], Labels], int]:
         """From pixels to the data's classes, or to the model's own if the data has none."""
         check_single_label(name, source, clean)
         classes, on_device = clean.classes, sample.to(choose_device(self.device))
         if not classes.count:
-            model = load(source)
-            if not isinstance(model, nn.Module):
-                box = as_black_box(model, classes)
-                model = box if box.classes else replace(box, predict=_numbered(box.predict))
+            model = source.load()
             with blaming_the_model():
-                return as_classifier(model, Classes(MOST_CLASSES), on_device, None).predict, 0
+                return model.classifier(classes, on_device).predict, 0
         found = Inspector(classes, sample, can_train=False).inspect(name, source)
-        assert isinstance(found, StudyModel)
+        assert isinstance(found, MatchedModel)
         check_convention(found, clean)
         with blaming_the_model():
-            classifier = as_classifier(found.load(), classes, on_device, None)
+            classifier = found.load().classifier(classes, on_device)
 
         def predict(pixels: Pixels) -> Labels:
             return found.in_data_classes(classifier.predict(pixels), numbered=not classes.names)
@@ -169,35 +158,17 @@ class Scorer:
 
 def _clipped(clean: Pixels, submitted: Pixels, budget: Budget) -> Pixels:
     change = np.subtract(submitted, clean, dtype=np.float64)
-    grey = is_grey(clean) and is_grey(submitted)
-    values = change[..., 0] if grey else change
-    if np.linalg.norm(values.ravel(), np.inf if budget.norm == "linf" else 2) <= 255 * budget.eps:
+    threat = threat_for(budget.norm, budget.eps, grey=is_grey(clean) and is_grey(submitted))
+    if threat.size(change) <= 255 * budget.eps:
         return submitted
-    threat = threat_for(budget.norm, budget.eps, grey=grey)
     clipped = threat.quantise(to_images(submitted[None]), to_images(clean[None]))
     return clipped[0].permute(1, 2, 0).numpy()
 
 
-def _held_out(name: str, source: Loadable, pairs: Pairs) -> tuple[Pairs, list[str]]:
-    if not (seen := trained_on([source])):
+def _held_out(name: str, source: Source, pairs: Pairs) -> tuple[Pairs, list[str]]:
+    if not (seen := source.trained_on()):
         return pairs, []
     kept = pairs.take([scan.digest not in seen for scan in pairs.clean.scan()])
     if overlap := len(pairs) - len(kept):
         return kept, [f"{name} was trained on {overlap:,} of the images, so they were not scored."]
     return kept, []
-
-
-def _numbered(predict: Function) -> Function:
-    """Give a function's labels numbers as they come up, since no list of classes says which."""
-    numbers: dict[Any, int] = {}
-
-    def numbered(pixels: Pixels) -> Any:
-        answers = with_gaps(predict(pixels), len(pixels))
-        if answers.dtype.kind == "f" or answers.size != len(pixels):
-            return answers
-        labels = answers.ravel().astype(str).tolist()
-        return [
-            -1 if one in ("", "-1") else numbers.setdefault(one, len(numbers)) for one in labels
-        ]
-
-    return numbered

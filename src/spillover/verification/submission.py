@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from spillover.data.datasets import safe_in_threads
 from spillover.data.files import images_under, readable
-from spillover.data.folders import read_unlabelled_folder
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import located, open_images
-from spillover.data.npy import read_npy
+from spillover.data.readers.datasets import safe_in_threads
+from spillover.data.readers.folders import read_unlabelled_folder
+from spillover.data.readers.npy import read_npy
 from spillover.data.stores import ArrayStore, FileStore
-from spillover.errors import InputError
-from spillover.progress import Progress
-from spillover.threads import stream_in_threads, thread_count
+from spillover.support.errors import InputError
+from spillover.support.process.threads import stream_in_threads, thread_count
+from spillover.support.progress import Progress
 from spillover.verification.checks import Budget, Check, Status, compare
 from spillover.verification.pairing import pair_by_name
 from spillover.verification.pictures import pictures

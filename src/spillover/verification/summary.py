@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from itertools import groupby
-from typing import TYPE_CHECKING
 
-from spillover.report.wording import NORMS, budget, counted, interval, percent, visible
+from spillover.support.wording import counted, interval, percent, visible
+from spillover.threats.budgets import budget
+from spillover.threats.catalogue import threat_of
 from spillover.verification.checks import Check, Status
-
-if TYPE_CHECKING:
-    from spillover.verification.result import Score, Verification
+from spillover.verification.findings import Findings, Score
 
 _MOST_FILES_LISTED = 10
 _MEANINGS = {
@@ -31,14 +30,14 @@ _MEANINGS = {
 _VERSIONS = {"clean": "clean", "submitted": "as submitted", "clipped": "clipped to ε"}
 
 
-def summary(result: "Verification", *, all_files: bool = False) -> str:
+def summary(result: Findings, *, all_files: bool = False) -> str:
     """The findings by kind, the scores and the notes. The verdict comes last, to stay in view."""
     notes = [f"Note: {note}" for note in result.notes]
     sections = [[*_findings(result, all_files)], *_scores(result), notes, [_verdict(result)]]
     return "\n\n".join("\n".join(map(visible, lines)) for lines in sections if lines)
 
 
-def _findings(result: "Verification", all_files: bool) -> Iterator[str]:
+def _findings(result: Findings, all_files: bool) -> Iterator[str]:
     for status in Status:
         # A lossy file is listed as that too when it has another fault.
         checks = [
@@ -61,7 +60,7 @@ def _line(check: Check, listed_as: Status) -> str:
     return f"  {check.adversarial or check.clean}{detail}"
 
 
-def _scores(result: "Verification") -> Iterator[list[str]]:
+def _scores(result: Findings) -> Iterator[list[str]]:
     for target, group in groupby(result.target_scores, lambda score: score.target):
         scores = list(group)
         first = scores[0]
@@ -71,7 +70,7 @@ def _scores(result: "Verification") -> Iterator[list[str]]:
         yield [heading, *map(_score_line, scores)]
 
 
-def _score_line(score: "Score") -> str:
+def _score_line(score: Score) -> str:
     measure = "agreement" if score.model_labelled else "accuracy"
     line = f"  {_VERSIONS[score.images]:12}  {measure} {percent(score.accuracy):>5}%"
     if score.no_answers:
@@ -86,9 +85,9 @@ def _score_line(score: "Score") -> str:
     )
 
 
-def _verdict(result: "Verification") -> str:
+def _verdict(result: Findings) -> str:
     norm = result.budget.norm
-    limit = f"{NORMS[norm]} ε = {budget(result.budget.levels / 255, norm)}"
+    limit = f"{threat_of(norm).label} ε = {budget(result.budget.levels / 255, norm)}"
     total = counted(len(result.checks), "image")
     if result.passed:
         unchanged = result.counts[Status.UNCHANGED]
@@ -96,6 +95,6 @@ def _verdict(result: "Verification") -> str:
     else:
         failed = sum(not check.status.passes for check in result.checks)
         text = f"FAILED: {failed:,} of {total} cannot be confirmed to be within {limit}"
-    if distances := [getattr(check, norm) for check in result.checks if check.compared]:
+    if distances := [check.size for check in result.checks if check.compared]:
         return f"{text}. The largest change is {budget(max(distances), norm)}."
     return f"{text}."

@@ -2,14 +2,20 @@
 
 from typing import Any
 
-from spillover.budgets import Norm, is_rounded_down
-from spillover.errors import InputError
-from spillover.naming import as_list, by_name
-from spillover.progress import Progress
-from spillover.report.wording import budget as spell
+from spillover.support.errors import InputError
+from spillover.support.naming import as_list, by_name
+from spillover.support.progress import Progress
+from spillover.threats.budgets import budget as spell
+from spillover.threats.budgets import is_rounded_down
 from spillover.verification.checks import Budget
-from spillover.verification.result import Score, Verification
+from spillover.verification.findings import Findings, Score
 from spillover.verification.submission import check_all, open_adversarial, open_clean
+from spillover.verification.summary import summary
+
+
+class Verification(Findings):
+    def __str__(self) -> str:
+        return summary(self)
 
 
 def verify(
@@ -17,7 +23,7 @@ def verify(
     adversarial: Any,
     eps: float | str,
     *,
-    norm: Norm = "linf",
+    norm: str = "linf",
     targets: Any = (),
     targeted: bool = False,
     size: int | None = None,

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from spillover.attacks.parts import Tap
-from spillover.errors import InputError
-from spillover.models.sites import Layout, Site
+from spillover.models.sites import Site, SiteMap
 from spillover.models.surrogate import Surrogate
+from spillover.support.errors import InputError
 
 Function = Callable[[Tensor], Tensor]
 
@@ -22,7 +22,7 @@ class BackwardTap(Tap, ABC):
     """The architectures that have them."""
 
     @abstractmethod
-    def sites_in(self, layout: Layout) -> Iterable[Site]: ...
+    def sites_in(self, layout: SiteMap) -> Iterable[Site]: ...
 
     def sites(self, surrogate: Surrogate) -> Sequence[Site]:
         sites = [site for layout in surrogate.layouts for site in self.sites_in(layout)]

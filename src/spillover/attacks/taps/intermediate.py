@@ -10,10 +10,10 @@ from spillover.attacks.limits import Copies, Steps
 from spillover.attacks.objectives import CrossEntropy, own_score
 from spillover.attacks.parts import FeatureObjective, Part, Probe, Rows, State, View
 from spillover.attacks.probe import Features
-from spillover.attacks.threats import L2
 from spillover.models.sites import MIDDLE, Site
 from spillover.models.surrogate import Surrogate
-from spillover.specs import NonNegative, Positive, Probability
+from spillover.support.specs import NonNegative, Positive, Probability
+from spillover.threats.l2 import L2
 
 _unit = L2(1).steepest
 

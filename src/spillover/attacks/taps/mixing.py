@@ -9,11 +9,11 @@ from torch import Tensor
 from spillover.attacks.parts import Part, Probe, Rows, State, Tap
 from spillover.attacks.taps.intermediate import misalignment
 from spillover.attacks.through import Through
-from spillover.errors import InputError
 from spillover.models.sites import MIDDLE, Site
 from spillover.models.surrogate import Surrogate
-from spillover.specs import NonNegative, Probability
-from spillover.tensors import each_image
+from spillover.support.errors import InputError
+from spillover.support.specs import NonNegative, Probability
+from spillover.support.tensors import each_image
 
 
 def _blend(features: Tensor, name: str, rows: Rows, weight: Tensor | float) -> Tensor:

@@ -11,16 +11,16 @@ from torch import Tensor, nn
 
 from spillover.attacks.parts import Part, Rows
 from spillover.attacks.taps.backward import BackwardTap, rewired
-from spillover.models.sites import Layout, Site
+from spillover.models.sites import Site, SiteMap
 from spillover.models.surrogate import Surrogate
-from spillover.specs import Positive, Probability
-from spillover.tensors import each_image, mean_size
+from spillover.support.specs import Positive, Probability
+from spillover.support.tensors import each_image, mean_size
 
 _RESNET_DECAY, _DENSENET_DECAY = 0.2, 0.5
 _POOL_SIDE, _POOL_STRIDE, _POOL_PADDING = _STEM_POOL = 3, 2, 1
 
 
-def _blocks(layout: Layout, start: str | None = None) -> list[str]:
+def _blocks(layout: SiteMap, start: str | None = None) -> list[str]:
     """The paths of timm's or torchvision's residual blocks, from `start` on."""
     paths = [
         path
@@ -31,7 +31,7 @@ def _blocks(layout: Layout, start: str | None = None) -> list[str]:
     return list(dropwhile(lambda path: start and not f".{path}".endswith(f".{start}"), paths))
 
 
-def _relus(layout: Layout, block: str) -> list[Site]:
+def _relus(layout: SiteMap, block: str) -> list[Site]:
     """Each call of a block's own ReLUs. The last one follows the addition."""
     return [
         layout.site(call.path, call.number, "instead")
@@ -60,7 +60,7 @@ class SGM(BackwardTap):
         absent = not any(list(self.sites_in(layout)) for layout in surrogate.layouts)
         return [] if self.optional and absent else super().sites(surrogate)
 
-    def sites_in(self, layout: Layout) -> Iterator[Site]:
+    def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         for block in _blocks(layout):
             if not block.endswith(".0"):
                 yield layout.site(f"{block}.conv1", at="input")
@@ -95,7 +95,7 @@ class LinBP(_FromBlock):
     Guo et al., "Backpropagating Linearly Improves Transferability of Adversarial Examples".
     """
 
-    def sites_in(self, layout: Layout) -> Iterator[Site]:
+    def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         for block in _blocks(layout, self.start):
             if inner := _relus(layout, block)[:-1]:
                 end = f"{block}.bn3" if f"{block}.bn3" in layout.modules else f"{block}.bn2"
@@ -139,7 +139,7 @@ class BPA(_FromBlock):
 
     temperature: Positive = 10.0
 
-    def sites_in(self, layout: Layout) -> Iterator[Site]:
+    def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         relus = [site for block in _blocks(layout, self.start) for site in _relus(layout, block)]
         for path, pool in layout.modules.items():
             in_stem = relus and path.endswith("maxpool") and isinstance(pool, nn.MaxPool2d)

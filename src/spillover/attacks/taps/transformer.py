@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from spillover.attacks.parts import Rows
 from spillover.attacks.taps.backward import BackwardTap, rewired
-from spillover.models.sites import Layout, Place, Site
-from spillover.specs import Probability
+from spillover.models.sites import Place, Site, SiteMap
+from spillover.support.specs import Probability
 
 _QUERIES = ("qkv", "q_proj", "query")
 _PROJECTIONS = (*_QUERIES, "k_proj", "key", "v_proj", "value")
@@ -19,7 +19,7 @@ _MLPS = ("mlp", "intermediate")
 _NEEDS = "the attention layers of a vision transformer from timm or Hugging Face"
 
 
-def _attention_layers(layout: Layout) -> list[str]:
+def _attention_layers(layout: SiteMap) -> list[str]:
     return [
         path
         for path in layout.modules
@@ -36,7 +36,7 @@ class PNA(BackwardTap):
 
     needs = _NEEDS
 
-    def sites_in(self, layout: Layout) -> list[Site]:
+    def sites_in(self, layout: SiteMap) -> list[Site]:
         return [layout.site(path, at="attention") for path in _attention_layers(layout)]
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
@@ -63,7 +63,7 @@ class TGR(BackwardTap):
 
     needs = _NEEDS
 
-    def sites_in(self, layout: Layout) -> Iterator[Site]:
+    def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         called = {call.path for call in layout.calls}
         for path in (layers := _attention_layers(layout)):
             projections = [f"{path}.{name}" for name in _PROJECTIONS if f"{path}.{name}" in called]
@@ -104,13 +104,13 @@ class _TokenSite(Site):
     """Their axis."""
 
 
-def _token_site(layout: Layout, path: str, at: Place, in_mlp: bool = False) -> Site:
+def _token_site(layout: SiteMap, path: str, at: Place, in_mlp: bool = False) -> Site:
     layers = (m for m in layout.modules[path].modules() if isinstance(m, nn.Linear | nn.Conv2d))
     channels = 1 if isinstance(next(layers, None), nn.Conv2d) else -1
     return _TokenSite(layout.site(path).path, 0, at, in_mlp, channels)
 
 
-def _end_of_mlp(layout: Layout, path: str) -> str:
+def _end_of_mlp(layout: SiteMap, path: str) -> str:
     """Some Hugging Face blocks keep an MLP's second layer apart, with the residual sum."""
     second = path.removesuffix("intermediate") + "output.dense"
     return second if second in layout.modules else path

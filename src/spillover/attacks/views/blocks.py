@@ -11,10 +11,10 @@ from torch import Tensor
 
 from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
-from spillover.errors import InputError
-from spillover.geometry import look_up, pixel_grid, sample, turned
-from spillover.randomness import Draws
-from spillover.specs import Count, NonNegative
+from spillover.support.errors import InputError
+from spillover.support.geometry import look_up, pixel_grid, sample, turned
+from spillover.support.randomness import Draws
+from spillover.support.specs import Count, NonNegative
 
 _CUTS = 3
 _OPERATIONS = range(7)

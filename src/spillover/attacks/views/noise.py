@@ -12,9 +12,9 @@ from torch import Tensor
 
 from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
-from spillover.geometry import LEVELS
-from spillover.models.direct import separable
-from spillover.specs import NonNegative, Positive, Probability
+from spillover.models.kernels.direct import separable
+from spillover.support.geometry import LEVELS
+from spillover.support.specs import NonNegative, Positive, Probability
 
 
 @dataclass(frozen=True)

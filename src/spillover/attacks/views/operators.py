@@ -11,9 +11,9 @@ from torch import Tensor
 from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.attacks.views.resizing import diversify
-from spillover.geometry import look_up, pixel_grid, sample, turned
-from spillover.randomness import Draws
-from spillover.tensors import each_image
+from spillover.support.geometry import look_up, pixel_grid, sample, turned
+from spillover.support.randomness import Draws
+from spillover.support.tensors import each_image
 
 Operator = Callable[[Tensor, Tensor, Draws], Tensor]
 _SHORTEST_CHAIN, _LONGEST_CHAIN = 2, 4

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from spillover.attacks.limits import Copies, HeldCopies
 from spillover.attacks.parts import Rows, View
-from spillover.geometry import (
+from spillover.support.geometry import (
     LEVELS,
     Background,
     for_scattering,
@@ -20,9 +20,9 @@ from spillover.geometry import (
     sample,
     turned,
 )
-from spillover.randomness import Draws
-from spillover.specs import NonNegative, Number, Probability
-from spillover.tensors import each_image
+from spillover.support.randomness import Draws
+from spillover.support.specs import NonNegative, Number, Probability
+from spillover.support.tensors import each_image
 
 Interpolation = Literal["nearest", "bilinear"]
 _DEM_RATES = 1.14, 1.66

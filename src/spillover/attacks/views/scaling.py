@@ -10,9 +10,9 @@ from torch import Tensor
 
 from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
-from spillover.geometry import LEVELS, Background
-from spillover.specs import NonNegative
-from spillover.tensors import each_image
+from spillover.support.geometry import LEVELS, Background
+from spillover.support.specs import NonNegative
+from spillover.support.tensors import each_image
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.base import Layout, above, first_lines
-from spillover.data.rows import Row, numbered_lines
-from spillover.data.tables import read_listed
+from spillover.data.readers.rows import Row, numbered_lines
+from spillover.data.readers.tables import read_listed
 
 
 def _recognises(file: Path) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.base import Layout
-from spillover.errors import InputError, describe
+from spillover.support.errors import InputError, describe
 
 _IMAGES = re.compile(r"images([-.])idx3-ubyte(\.gz)?$")
 _UNSIGNED_BYTES = 0x800

@@ -6,9 +6,9 @@ from pathlib import Path
 from spillover.data.files import has_image_suffix
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.base import Layout, above, first_lines
-from spillover.data.rows import Row, numbered_lines
-from spillover.data.tables import read_listed
-from spillover.errors import InputError, describe
+from spillover.data.readers.rows import Row, numbered_lines
+from spillover.data.readers.tables import read_listed
+from spillover.support.errors import InputError, describe
 
 _PREFIX = "ILSVRC2012_val_"
 _DEVKIT_FOLDER = "ILSVRC2012_devkit_t12/data"

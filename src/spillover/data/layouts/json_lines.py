@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
-from spillover.data.columns import FILE, LABEL, TARGET, find_column
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.base import Layout, first_lines
-from spillover.data.rows import Row, numbered_lines
-from spillover.data.tables import read_listed
-from spillover.errors import InputError
+from spillover.data.readers.columns import FILE, LABEL, TARGET, find_column
+from spillover.data.readers.rows import Row, numbered_lines
+from spillover.data.readers.tables import read_listed
+from spillover.support.errors import InputError
 
 
 def _values(line: str) -> list[Any]:

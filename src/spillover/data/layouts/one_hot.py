@@ -3,12 +3,12 @@
 import re
 from pathlib import Path
 
-from spillover.data.columns import FILE, LABEL, find_column
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.base import Layout, first_lines
-from spillover.data.rows import SEPARATORS, Row, cells_of, numbered_lines
-from spillover.data.tables import TABLE_SUFFIXES, read_listed
-from spillover.errors import InputError
+from spillover.data.readers.columns import FILE, LABEL, find_column
+from spillover.data.readers.rows import SEPARATORS, Row, cells_of, numbered_lines
+from spillover.data.readers.tables import TABLE_SUFFIXES, read_listed
+from spillover.support.errors import InputError
 
 
 def _separator(file: Path) -> str | None:

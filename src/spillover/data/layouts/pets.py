@@ -5,9 +5,9 @@ from pathlib import Path
 
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.base import Layout, above, first_lines
-from spillover.data.rows import Row, numbered_lines
-from spillover.data.tables import read_listed
-from spillover.errors import InputError
+from spillover.data.readers.rows import Row, numbered_lines
+from spillover.data.readers.tables import read_listed
+from spillover.support.errors import InputError
 
 # The image, its class from 1, its species, and its breed within the species.
 _LINE = re.compile(r"(?P<image>(?P<breed>\w+)_\d+) (?P<class>\d{1,3}) [12] \d+")

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from spillover.data.columns import LABEL, find_column
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.base import Layout, first_lines
-from spillover.errors import InputError, describe
+from spillover.data.readers.columns import LABEL, find_column
+from spillover.support.errors import InputError, describe
 
 _PIXEL = re.compile(r"pixel[ _]?\d+|\d+x\d+", re.IGNORECASE)
 _FEWEST_PIXELS, _MOST_PIXELS = 8 * 8, 128 * 128

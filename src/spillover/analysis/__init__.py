@@ -1,0 +1,1 @@
+"""Numbers from stored answers, with no torch and no prose."""

@@ -1,0 +1,46 @@
+"""The named attacks that are more than one part, or that set the loop."""
+
+from spillover.attacks.apgd import APGD
+from spillover.attacks.estimators import MEF, VMI, Growth, Nesterov
+from spillover.attacks.objectives import CrossEntropy, LogitLoss
+from spillover.attacks.patchwise import PI
+from spillover.attacks.recipe import Recipe, Schedule
+from spillover.attacks.taps.intermediate import ILA
+from spillover.attacks.taps.mixing import CFM, ILPD
+from spillover.attacks.taps.residual import SGM
+from spillover.attacks.taps.transformer import PNA
+from spillover.attacks.updates import TIM, Momentum
+from spillover.attacks.views.blocks import PatchOut
+from spillover.attacks.views.noise import Damp, Jitter
+from spillover.attacks.views.resizing import DEM, DIM, Affine
+
+_LOGIT = DIM(p=0.7, background="black"), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
+_CFM = CFM(), DIM(p=1.0, rate=340 / 299, background="black"), TIM(kernel=5), LogitLoss(), Momentum()
+_LOGIT_STEPS = Schedule(steps=300, relative_step=1 / 8)
+
+
+def _strong(steps: int, copies: int = 1) -> Recipe:
+    """The best combination of the search that docs/leaderboard.md describes."""
+    views = Damp(), Affine(copies, flip=True), Jitter(noise=0, gain=0.5, fade=0.7)
+    others = CrossEntropy(temperature=4), SGM(0.35, optional=True), TIM(kernel=5), Momentum()
+    return Recipe((*views, *others), Schedule(steps, relative_step=1))
+
+
+fgsm = Recipe(schedule=Schedule(steps=1))
+bim = Recipe()
+pgd = Recipe(schedule=Schedule(relative_step=1 / 4, random_start=True))
+mi_fgsm = Recipe((Momentum(),))
+ni_fgsm = Recipe((Nesterov(), Momentum()))
+vni = Recipe((VMI(), Nesterov(), Momentum()))
+mef = Recipe((MEF(), Momentum(mu=0.5)), Schedule(steps=20, relative_step=1 / 10))
+pi = Recipe((PI(),))
+dem = Recipe((DEM(), TIM(), Momentum()), Schedule(relative_step=1))
+pna = Recipe((PNA(), PatchOut(), Growth(), Momentum()))
+ila = Recipe((ILA(),))
+ilpd = Recipe((ILPD(),), Schedule(steps=100, relative_step=1 / 16))
+logit = Recipe(_LOGIT, _LOGIT_STEPS)
+cfm = Recipe(_CFM, _LOGIT_STEPS)
+strong_10 = _strong(steps=10)
+strong_50 = _strong(steps=50)
+strong_200 = _strong(steps=50, copies=4)
+apgd = Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True))

@@ -1,0 +1,158 @@
+"""What an audit shows, in plain words for the target's owner."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from spillover.auditing.exposure import ANY, AWARE, QUERIES, TRANSFER, UNAWARE, WHITE_BOX
+from spillover.auditing.verdict import Verdict
+from spillover.report.document import Finding
+from spillover.report.findings import margin
+from spillover.report.run import ReportedRun, highest, where
+from spillover.study.store.manifest import NOISE, AuditRecord
+from spillover.support.wording import interval, listed, percent, points
+from spillover.threats.budgets import budget
+from spillover.threats.catalogue import threat_of
+
+_LOWER_BOUND = "These rates are a lower bound, and never proof of robustness."
+_MOST_NAMES = 8
+
+
+def finding(run: ReportedRun, audit: AuditRecord) -> Finding:
+    verdict = run.results.verdict
+    if (worst := verdict.worst) is None:
+        return Finding(headline(run), [" ".join(_gate(audit, verdict)) or _LOWER_BOUND])
+    paragraphs = [
+        [*_gate(audit, verdict)],
+        [*_exposure(run)],
+        [*_attackers(run, worst), *_noise(run, worst)],
+        [*_mitigations(run)],
+        [_LOWER_BOUND, "Not tested:"] if not_tested(run) else [_LOWER_BOUND],
+    ]
+    texts = [" ".join(sentences) for sentences in paragraphs if sentences]
+    return Finding(headline(run), texts, not_tested(run))
+
+
+def headline(run: ReportedRun) -> str:
+    """The exposure, after the cause and the remedy of any doubt about it."""
+    audit, verdict = run.manifest.audit, run.results.verdict
+    assert audit is not None
+    if (worst := verdict.worst) is None:
+        return f"Inconclusive: {verdict.doubt} Its exposure was not measured"
+    at_least = "at least " if verdict.gaps and worst.success_rate < 1 else ""
+    exposure = (
+        f"{audit.target} can be fooled on {at_least}{percent(worst.success_rate)}% of the images "
+        f"that it gets right, {run.at(worst.eps)}"
+    )
+    if verdict.doubt is None:
+        return exposure
+    if verdict.gate == "fail":
+        return f"{exposure}. {verdict.doubt}".removesuffix(".")
+    return f"Inconclusive: {verdict.doubt} So far, {exposure}"
+
+
+def not_tested(run: ReportedRun) -> list[str]:
+    assert run.manifest.audit is not None
+    gaps = [f"All that the target allows. {gap}" for gap in run.results.verdict.gaps]
+    return [*gaps, *run.manifest.audit.untested]
+
+
+def aware_budget(run: ReportedRun) -> float:
+    """The budget at which mitigations met an aware attacker, or else the largest."""
+    rows = run.results.mitigations
+    return float(max(where(rows, attacker=AWARE).eps, default=rows.eps.max()))
+
+
+def _gate(audit: AuditRecord, verdict: Verdict) -> Iterator[str]:
+    if audit.fail_above is None:
+        return
+    limit = f"the limit of {100 * audit.fail_above:g}%"
+    if verdict.gate == "inconclusive":
+        yield f"The gate cannot pass. This audit does not show that the exposure is within {limit}."
+        return
+    exposure = f"the exposure of {percent(verdict.worst.success_rate)}%"
+    if verdict.gate == "fail":
+        yield f"The gate fails: {exposure} is above {limit}."
+        if verdict.undecided:
+            yield "The limit lies inside the 95% interval, so other images could change that."
+    else:
+        yield f"The gate passes: {exposure} and its whole 95% interval are within {limit}."
+        if audit.scores_only:
+            yield "That holds for an attacker who can ask for scores, but lacks the weights."
+
+
+def _exposure(run: ReportedRun) -> Iterator[str]:
+    manifest = run.manifest
+    rows = list(
+        where(run.results.exposure, attacker=ANY).dropna(subset="success_rate").itertuples()
+    )
+    rates = [
+        f"{percent(row.success_rate)}% {run.at(row.eps)} "
+        f"({interval(row.success_low, row.success_high)}%)"
+        for row in rows
+    ]
+    yield (
+        f"When clean, it gets {rows[-1].n_correct:,} of {rows[-1].n:,} images right. Its exposure, "
+        "the share of those that some attack or control fools (with a 95% interval), is "
+        f"{listed(rates, _MOST_NAMES)}."
+    )
+    meaning = "is the most that any pixel may change"
+    if not threat_of(manifest.norm).each_pixel:
+        meaning = f"bounds the {threat_of(manifest.norm).label} length of the change"
+    yield "ε {}, in images of {} × {} pixels.".format(meaning, *manifest.size)
+
+
+def _attackers(run: ReportedRun, worst: Any) -> Iterator[str]:
+    queries = max(run.outcomes.queries.values(), default=0)
+    access = {
+        TRANSFER: "with no access to the model, by attacking another one",
+        QUERIES: f"by asking for its scores up to {queries:,} times an image",
+        WHITE_BOX: "with its weights",
+    }
+    rows = where(run.results.exposure, eps=worst.eps)
+    reached = [
+        f"{percent(row.success_rate)}% {access[row.attacker]}"
+        for row in rows[rows.attacker.isin(list(access))].itertuples()
+    ]
+    yield f"At ε = {budget(worst.eps, run.manifest.norm)}, an attacker gets {'; '.join(reached)}."
+
+
+def _noise(run: ReportedRun, worst: Any) -> Iterator[str]:
+    noise = highest(where(run.results.exposure, eps=worst.eps, attacker=NOISE), "success_rate")
+    if noise and worst.success_rate:
+        yield (
+            f"Plain noise of the same size gets {percent(noise.success_rate)}%, which explains "
+            f"{explained(noise.success_rate, worst.success_rate):.0%} of the exposure: "
+            f"{margin(worst, 'the attacker')}."
+        )
+
+
+def explained(noise: float, exposure: float) -> float:
+    return noise / exposure if exposure else float("nan")
+
+
+def _mitigations(run: ReportedRun) -> Iterator[str]:
+    if run.results.mitigations.empty:
+        return
+    if run.results.verdict.gaps:
+        yield "No mitigation can be said to help, since it met the same incomplete attacks."
+        return
+    eps = aware_budget(run)
+    rows = where(run.results.mitigations, eps=eps)
+    for attacker, words in [
+        (UNAWARE, f"Against an attacker who is unaware of the mitigation, {run.at(eps)},"),
+        (AWARE, "Against one who knows of it,"),
+    ]:
+        tried = where(rows, attacker=attacker)
+        helpful = where(tried, verdict="higher")
+        if tried.empty:
+            yield f"No mitigation was tested against an {attacker} attacker."
+        elif best := highest(helpful, "adversarial_accuracy"):
+            count = f"{len(helpful)} of {len(tried)} measurably help{'s' * (len(helpful) == 1)}"
+            yield (
+                f"{words} {count}. Behind {best.defence}{', the best,' * (len(helpful) > 1)} "
+                f"accuracy under attack rises from {percent(best.undefended_accuracy)}% to "
+                f"{percent(best.adversarial_accuracy)}%, and clean accuracy changes by "
+                f"{points(best.clean_change)} points."
+            )
+        else:
+            yield f"{words} no mitigation measurably helps ({len(tried)} tried)."

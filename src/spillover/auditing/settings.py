@@ -1,0 +1,47 @@
+"""The study behind `spillover audit`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from spillover.study.settings.study import Study
+from spillover.support.errors import InputError
+
+BUDGETS = ("4/255", "8/255", "16/255")
+MITIGATIONS = ("jpeg", "median", "blur", "bit-depth", "randp:passes=3")
+SURROGATE = "resnet18.a1_in1k"
+TRANSFER_ATTACK = "strong-10"
+
+
+def audit_study(
+    target: Any,
+    data: Any,
+    *,
+    train: Any = None,
+    surrogates: Sequence[Any] = (),
+    queries: int | None = None,
+    fail_above: float | None = None,
+    at_least: int = 0,
+    **settings: Any,
+) -> Study:
+    """`settings` are a study's, and replace the audit's own choices.
+
+    Without a `limit` among them, the audit uses `at_least` this many images.
+    """
+    study = checked_audit(target, data, fail_above=fail_above, **settings)
+    # Here, so that the command line can check its options without waiting for torch.
+    from spillover.auditing.planning import planned
+
+    return planned(study, train, surrogates, queries, fail_above, at_least)
+
+
+def checked_audit(
+    target: Any, data: Any, *, fail_above: float | None = None, **settings: Any
+) -> Study:
+    """The target and the settings as a study, before anything is planned or loaded."""
+    if fail_above is not None and not 0 <= fail_above <= 1:
+        raise InputError(f"--fail-above is a rate from 0 to 1, such as 0.2, not {fail_above:g}.")
+    defaults = {"eps": BUDGETS, "defences": MITIGATIONS, "attacks": [TRANSFER_ATTACK]}
+    study = Study(data=data, surrogates=[SURROGATE], targets=target, **defaults | settings)
+    if len(study.named_targets) != 1:
+        raise InputError("An audit has one target. To compare several, use `spillover run`.")
+    return study

@@ -1,0 +1,84 @@
+"""Signs in an audit's results that an attack did not work, though it ran."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from spillover.analysis.outcomes import Condition, Outcomes
+from spillover.analysis.statistics import Array, wilson
+from spillover.study.store.manifest import NO_DEFENCE, PLAIN_MODULE, Gap, Manifest
+from spillover.support.wording import counted
+
+# Shares of the images that the target gets right. Sound attacks miss a few that others find.
+_MOST_IN_DOUBT, _MOST_BEHIND = 0.05, 0.02
+
+
+def gaps_at(
+    eps: float, outcomes: Outcomes, manifest: Manifest, distances: pd.DataFrame
+) -> Iterator[Gap]:
+    audit = manifest.audit
+    assert audit is not None
+    name = audit.target
+    met = [c for c in outcomes.rows if (c.eps, c.defence) == (eps, NO_DEFENCE)]
+    met = [condition for condition in met if name in outcomes.rows[condition]]
+    attacks = [c for c in met if outcomes.kinds[c] == "attack" and c not in outcomes.through]
+    own = [c for c in attacks if c.surrogate == name and c not in outcomes.queries]
+
+    def anywhere(matrix: Array, conditions: Sequence[Condition]) -> Array:
+        rows = [row for c in conditions for row in outcomes.rows[c][name].values()]
+        return np.asarray(matrix[rows].any(axis=0))
+
+    right = anywhere(outcomes.right, [met[0].clean])
+    fooled, count = anywhere(outcomes.fooled, met) & right, int(right.sum())
+
+    def matter(doubtful: Array) -> int:
+        """How many unfooled images these are, if they are many or could fail the gate."""
+        unknown = int((doubtful & right & ~fooled).sum())
+        highs = [wilson((fooled.sum() + more) / count, count)[1] for more in (0, unknown)]
+        decisive = audit.fail_above is not None and highs[0] <= audit.fail_above < highs[1]
+        return unknown if decisive or unknown > _MOST_IN_DOUBT * count else 0
+
+    if unknown := matter(anywhere(outcomes.unanswered, attacks)):
+        yield Gap(
+            cause=f"{name} gave no answer on {counted(unknown, 'attacked image')}.",
+            remedy="Have it answer every image, and run the same command again.",
+        )
+    # Where the weights were attacked, what became of weaker attackers hardly matters.
+    dead = distances[distances.dead_gradient & (distances.eps == eps)]
+    for attack in own or attacks:
+        ids = dead.id[(dead.surrogate == attack.surrogate) & (dead.attack == attack.attack)]
+        if unknown := matter(outcomes.ids.isin(ids)):
+            yield _dead(attack, unknown, by_queries=attack in outcomes.queries)
+    if own:
+        by_gradients = anywhere(outcomes.fooled, own) & right
+        others = [c for c in met if c not in own and c not in outcomes.through]
+        otherwise = anywhere(outcomes.fooled, others) & right
+        missed, lead = (otherwise & ~by_gradients).sum(), otherwise.sum() - by_gradients.sum()
+        if lead > max(_MOST_BEHIND * count, 1) or missed > max(_MOST_IN_DOUBT * count, 2):
+            yield Gap(
+                cause=f"Queries or other attacks without its gradients fooled {name} on "
+                f"{counted(int(missed), 'image')} where those failed, so they may be masked.",
+                remedy=PLAIN_MODULE,
+            )
+    elif not audit.scores_only:
+        yield Gap(cause=f"No white-box attack ran on {name}.", remedy="Run the audit again.")
+    elif guessing := [c.surrogate for c in attacks if c.surrogate in manifest.guessing]:
+        yield Gap(
+            cause=f"{guessing[0]} only guesses, so the attacks crafted on it show little.",
+            remedy="Give --train more images, or name another --surrogate.",
+        )
+
+
+def _dead(attack: Condition, count: int, *, by_queries: bool) -> Gap:
+    images = counted(count, "image")
+    if by_queries:
+        return Gap(
+            cause=f"The scores of {attack.surrogate} never changed on {images}, so queries could "
+            "learn nothing.",
+            remedy="Have it return logits that are not rounded.",
+        )
+    return Gap(
+        cause=f"The gradients of {attack.surrogate} were zero or not finite on {images}.",
+        remedy=PLAIN_MODULE,
+    )

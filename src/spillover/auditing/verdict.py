@@ -1,0 +1,85 @@
+"""Whether an audit's attacks were all that its target allows, and what its gate then says."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+import pandas as pd
+
+from spillover.analysis.results import Results
+from spillover.auditing.exposure import ANY
+from spillover.auditing.unsound import gaps_at
+from spillover.study.store.manifest import Gap, Manifest
+from spillover.support.errors import InputError, shareable
+from spillover.support.wording import counted, interval
+
+Gate = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    gate: Gate | None
+    """None without a limit."""
+    gaps: list[Gap]
+    """Why the exposure may be higher than was measured."""
+    undecided: Gap | None
+    """Set if the limit lies inside the interval."""
+    worst: Any
+    """The row of `exposure` with the highest rate over all attacks, or None."""
+
+    @property
+    def doubt(self) -> Gap | None:
+        """The first reason for which the exposure is no answer to the question that was asked."""
+        if self.gate == "inconclusive":
+            return next(iter(self.gaps), self.undecided)
+        # No attack could add to an exposure of 100%.
+        is_whole = self.worst is not None and self.worst.success_rate == 1
+        return None if is_whole else next(iter(self.gaps), None)
+
+
+def judge(results: Results) -> Verdict:
+    """What an audit's gate says, and why its exposure may be too low."""
+    manifest = results.manifest
+    if (audit := manifest.audit) is None:
+        raise InputError(f"The exposure was not measured: {results.folder.path} is not an audit.")
+    overall = results.exposure[results.exposure.attacker == ANY]
+    rows = overall.dropna(subset="success_rate").sort_values("success_rate", kind="stable")
+    gaps = [*_failures(manifest), *audit.gaps]
+    if rows.empty:
+        cause = f"{audit.target} has no attacked image that it got right when clean."
+        gaps.append(Gap(cause=cause, remedy="Check the labels and the target."))
+        return Verdict(None if audit.fail_above is None else "inconclusive", gaps, None, None)
+
+    worst = next(rows[rows.success_rate == rows.success_rate.max()].itertuples())
+    if not gaps:
+        outcomes, distances = results.outcomes, results.image_distances
+        found = (gap for eps in rows.eps for gap in gaps_at(eps, outcomes, manifest, distances))
+        gaps = list(islice(found, 1))
+    if (limit := audit.fail_above) is None:
+        return Verdict(None, gaps, None, worst)
+
+    undecided = None
+    if rows.success_low.max() <= limit < rows.success_high.max():
+        undecided = _too_few_images(rows, limit, audit.available > manifest.data.images)
+    if worst.success_rate > limit:
+        return Verdict("fail", gaps, undecided, worst)
+    return Verdict("inconclusive" if gaps or undecided else "pass", gaps, undecided, worst)
+
+
+def _failures(manifest: Manifest) -> Iterator[Gap]:
+    for name, cause in manifest.failures.items():
+        yield Gap(
+            cause=f"{name} failed ({shareable(cause)}), so not every attack ran.",
+            remedy="Mend that, and run the same command again.",
+        )
+
+
+def _too_few_images(rows: pd.DataFrame, limit: float, more_at_hand: bool) -> Gap:
+    row = rows.loc[rows.success_high.idxmax()]
+    remedy = "Leave out --limit, or raise it." if more_at_hand else "Give --data more images."
+    return Gap(
+        cause=f"The limit of {100 * limit:g}% lies inside the 95% interval of the exposure, "
+        f"{interval(row.success_low, row.success_high)}% on {counted(row.n_correct, 'image')}.",
+        remedy=remedy if limit else "No number of images can show 0%, so set a limit above it.",
+    )

@@ -1,0 +1,1 @@
+"""The fast copy of a network, which is checked against the original."""

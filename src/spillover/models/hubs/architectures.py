@@ -1,0 +1,174 @@
+"""Networks by name, from timm, torchvision and Hugging Face."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import timm
+import torchvision
+from timm.data import ImageNetInfo, infer_imagenet_subset
+from torch import nn
+
+from spillover.data.classes import Classes
+from spillover.models.hubs import hugging_face
+from spillover.models.hubs.headless import Headless, timm_has_classifier
+from spillover.models.hubs.small_cnn import SMALL_CNNS, small_cnn
+from spillover.models.network import Network, Size
+from spillover.models.preparation.framing import colours_of, output_size
+from spillover.models.preparation.processors import Processor
+from spillover.support.errors import InputError, describe, unknown
+
+_IMAGENET_CLASSES = 1000
+_OTHER_SPELLINGS = (
+    "A model is a timm name such as resnet50.a1_in1k, torchvision:NAME, hf:OWNER/NAME, a folder "
+    "from `spillover train`, file.py:name, or a target such as hog-knn."
+)
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What builds a network. `classes` asks for a new head, and `size` for another input size."""
+
+    name: str
+    pretrained: bool = True
+    classes: int | None = None
+    size: Size | None = None
+    config: dict[str, Any] | None = None
+    """A Hugging Face model's configuration, with which it is rebuilt offline."""
+    crop: bool = False
+    """Whether a timm or torchvision network resizes and crops as its library does."""
+
+    def build(self) -> Network:
+        family, _, name = self.name.partition(":")
+        if self.name in SMALL_CNNS:
+            backbone = small_cnn(SMALL_CNNS[self.name], self.classes or 2)
+            network = Network(backbone, mean=(0.5,), std=(0.25,))
+        elif family == "torchvision":
+            network = self._from_torchvision(name)
+        elif family == "hf":
+            network = self._from_hugging_face(name)
+        else:
+            network = self._from_timm()
+        network.input_size = self.size or network.input_size
+        return network.eval()
+
+    def _from_timm(self) -> Network:
+        # timm would also take `hf-hub:` and `local-dir:` sources, which it does not list.
+        if ":" in self.name or not timm.is_model(self.name):
+            names = [*timm.list_pretrained(), *timm.list_models()]
+            raise unknown("model", self.name, names, _OTHER_SPELLINGS)
+        try:
+            config = timm.get_pretrained_cfg(self.name)
+        except RuntimeError:
+            tagged = timm.list_pretrained(self.name.partition(".")[0] + ".*")
+            raise unknown("model", self.name, tagged) from None
+        if config and not self.classes and not timm_has_classifier(config):
+            return Headless(self.name, config.input_size[1:])
+        options: dict[str, Any] = {"num_classes": self.classes}
+        if self.size and config and config.fixed_input_size:
+            options["img_size"] = self.size
+        with self._downloading():
+            backbone: Any = timm.create_model(self.name, pretrained=self.pretrained, **options)
+        used = backbone.pretrained_cfg
+        subset = infer_imagenet_subset(backbone) if backbone.num_classes else None
+        return Network(
+            backbone,
+            input_size=tuple(used["input_size"][1:]),
+            mean=used["mean"],
+            std=used["std"],
+            classes=imagenet_classes(subset) if subset else Classes(backbone.num_classes),
+            processor=Processor.of_timm(self.name, used) if self.crop else None,
+        )
+
+    def _from_torchvision(self, name: str) -> Network:
+        names = torchvision.models.list_models(torchvision.models)
+        if name not in names:
+            raise unknown("torchvision model", name, names)
+        weights = torchvision.models.get_model_weights(name).DEFAULT
+        # These two build differently with and without weights unless told otherwise.
+        inception = name in ("googlenet", "inception_v3")
+        options = {"transform_input": True, "aux_logits": True, "init_weights": False}
+        with self._downloading():
+            backbone = torchvision.models.get_model(
+                name, weights=weights if self.pretrained else None, **(options if inception else {})
+            )
+        for head in ("AuxLogits", "aux1", "aux2"):
+            if hasattr(backbone, head):
+                setattr(backbone, head, None)
+        if self.classes:
+            _replace_head(backbone, self.classes)
+        preparation = weights.transforms()
+        return Network(
+            backbone,
+            input_size=(preparation.crop_size[0],) * 2,
+            mean=preparation.mean,
+            std=preparation.std,
+            classes=imagenet_classes(),
+            processor=Processor("torchvision", name) if self.crop else None,
+        )
+
+    def _from_hugging_face(self, name: str) -> Network:
+        if self.config is not None:
+            return Network(hugging_face.rebuilt(self.config))
+        with self._downloading():
+            checkpoint = hugging_face.Checkpoint(name)
+            if self.classes:
+                backbone = checkpoint.with_head(self.pretrained, self.classes)
+            else:
+                backbone = checkpoint.as_published(self.pretrained)
+            processor = checkpoint.processor()
+        if backbone is None:
+            return Headless(self.name, output_size(processor))
+        colours, labels = colours_of(processor), backbone.config.id2label
+        return Network(
+            backbone,
+            input_size=output_size(processor),
+            mean=colours.mean,
+            std=colours.std,
+            classes=_labelled_classes([labels[index] for index in range(len(labels))]),
+            processor=processor,
+        )
+
+    @contextmanager
+    def _downloading(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, AssertionError):
+            # The latter is how an architecture refuses a size.
+            raise
+        except Exception as error:
+            raise InputError(
+                f"Could not download or build the model {self.name} ({describe(error)[:300]}). "
+                "Check its name and the connection, or choose another model."
+            ) from error
+
+
+@cache
+def imagenet_classes(subset: str = "imagenet-1k") -> Classes:
+    info = ImageNetInfo(subset)
+    names = tuple(info.label_descriptions(detailed=False))
+    return Classes(len(names), names, tuple(info.label_names()))
+
+
+def _labelled_classes(names: list[str]) -> Classes:
+    background = len(names) - _IMAGENET_CLASSES
+    if background in (0, 1) and names[background].startswith("tench"):
+        imagenet, first = imagenet_classes(), tuple(names[:background])
+        assert imagenet.names
+        assert imagenet.wordnet_ids
+        return Classes(len(names), first + imagenet.names, first + imagenet.wordnet_ids)
+    if len(names) == 1:
+        # One logit tells two classes apart.
+        return Classes(2)
+    return Classes(len(names), None if names[0] == "LABEL_0" else tuple(names))
+
+
+def _replace_head(backbone: nn.Module, classes: int) -> None:
+    layers = [item for item in backbone.named_modules() if type(item[1]) in (nn.Linear, nn.Conv2d)]
+    path, old = layers[-1]
+    linear = isinstance(old, nn.Linear)
+    inputs = old.weight.shape[1]
+    new = nn.Linear(inputs, classes) if linear else nn.Conv2d(inputs, classes, 1)
+    backbone.set_submodule(path, new)

@@ -1,0 +1,94 @@
+"""A network's name, with the settings that may follow it."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from spillover.models.hubs.architectures import Architecture
+from spillover.models.hubs.small_cnn import SMALL_CNNS
+from spillover.models.network import Network
+from spillover.support.errors import InputError, describe
+from spillover.support.randomness import private_global_state
+from spillover.support.specs import (
+    Count,
+    Positive,
+    Probability,
+    Seed,
+    Side,
+    configure,
+    split_settings,
+)
+
+_MOST_EPOCHS = 10_000
+_LARGEST_BATCH = 65_536
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """What may follow a named network's colon. Unset values are chosen for the network."""
+
+    size: Side | None = None
+    pretrained: bool = True
+    seed: Seed = 0
+    epochs: Annotated[Positive, Field(le=_MOST_EPOCHS)] | None = None
+    lr: Positive | None = None
+    batch: Annotated[Count, Field(ge=2, le=_LARGEST_BATCH)] | None = None
+    flip: bool | None = None
+    noise: Probability | None = None
+    """Training adds uniform noise of up to this size, with pixels in [0, 1]."""
+    crop: bool | None = None
+    """Whether a timm or torchvision network resizes and crops as its library does."""
+
+
+@dataclass(frozen=True)
+class NamedNetwork:
+    name: str
+    settings: NetworkSettings
+
+    @classmethod
+    def parse(cls, spec: str) -> Self:
+        name, settings = split_settings(spec)
+        model = cls(name, configure(NetworkSettings(), settings, spec))
+        if model.settings.crop is not None and not model._may_crop:
+            raise InputError(
+                f"In {spec!r}, crop is only for timm and torchvision names. Leave it out: an hf: "
+                "model always sees what its own processor gives it."
+            )
+        return model
+
+    @property
+    def _may_crop(self) -> bool:
+        return self.name not in SMALL_CNNS and not self.name.startswith("hf:")
+
+    def as_deployed(self) -> Self:
+        """With its library's own crop, unless the spec says otherwise."""
+        if self._may_crop and self.settings.crop is None:
+            return replace(self, settings=replace(self.settings, crop=True))
+        return self
+
+    @property
+    def pretrained(self) -> bool:
+        return self.settings.pretrained and self.name not in SMALL_CNNS
+
+    @property
+    def needs_training(self) -> bool:
+        """Whether it has no published weights, or was given a setting of training."""
+        own = self.settings
+        given = own.epochs, own.lr, own.batch, own.flip, own.noise
+        return self.name in SMALL_CNNS or any(value is not None for value in given)
+
+    def architecture(self, classes: int | None = None) -> Architecture:
+        size = (self.settings.size,) * 2 if self.settings.size else None
+        return Architecture(
+            self.name, self.pretrained, classes, size, crop=bool(self.settings.crop)
+        )
+
+    def load(self) -> Network:
+        try:
+            with private_global_state(self.settings.seed):
+                return self.architecture().build()
+        except AssertionError as error:
+            raise InputError(
+                f"{self.name} cannot be built with these settings ({describe(error)})."
+            ) from error

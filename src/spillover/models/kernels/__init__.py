@@ -1,0 +1,1 @@
+"""Ways to run one convolution or matrix product."""

@@ -1,0 +1,1 @@
+"""What a library does to an image before its network sees it."""

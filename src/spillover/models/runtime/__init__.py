@@ -1,0 +1,1 @@
+"""Devices, precision, memory and the splitting of batches."""

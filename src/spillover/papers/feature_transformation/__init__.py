@@ -1,0 +1,1 @@
+"""The sweep of a surrogate's accuracy under feature transformation."""

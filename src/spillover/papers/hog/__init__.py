@@ -1,0 +1,1 @@
+"""The HOG paper's views of a grid of pipelines."""

@@ -1,0 +1,1 @@
+"""A paper's figures beside a run's."""

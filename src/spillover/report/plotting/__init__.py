@@ -1,0 +1,1 @@
+"""Kinds of chart. They know nothing of runs."""

@@ -1,0 +1,1 @@
+"""The report's sections, each with its text, tables and charts."""

@@ -1,0 +1,56 @@
+"""The run's conditions, as pairs of a name and a fact."""
+
+from collections.abc import Iterable, Iterator
+
+from spillover.report.document import Section
+from spillover.report.run import ReportedRun
+from spillover.study.store.manifest import NO_DEFENCE
+from spillover.support.wording import counted, listed
+from spillover.threats.budgets import budget
+from spillover.threats.catalogue import threat_of
+
+_MOST_NAMES = 12
+
+
+def section(run: ReportedRun) -> Section:
+    return Section("Threat model", facts=list(_threat_model(run)))
+
+
+def _threat_model(run: ReportedRun) -> Iterator[tuple[str, str]]:
+    manifest, cells = run.manifest, run.outcomes.cells
+    yield "Goal", "A class that the attacker chose." if manifest.targeted else "Any wrong answer."
+    if access := " ".join(_access(run)):
+        yield "Access", access
+    if budgets := _all(budget(eps, manifest.norm) for eps in run.budgets if eps):
+        kind = "grey images" if manifest.grey else "images"
+        pixels = "8-bit {} of {} × {} pixels".format(kind, *manifest.size)
+        yield (
+            "Budget",
+            f"{threat_of(manifest.norm).label} distance up to ε = {budgets}, on {pixels}.",
+        )
+    classes = counted(len(manifest.classes), "class")
+    images = f"{run.images:,} from {manifest.data.source}, which has {classes}."
+    if manifest.overlap:
+        images += f" Left out because a model was fitted on them: {manifest.overlap:,}."
+    yield "Images", run.labelled(images)
+    if defences := _all(name for name in run.defences if name != NO_DEFENCE):
+        yield "Defences", defences
+    if seeds := _all(map(str, cells.seed.unique())):
+        yield "Seeds", seeds
+
+
+def _access(run: ReportedRun) -> Iterator[str]:
+    outcomes = run.outcomes
+    by_gradients = [attack for attack in outcomes.attacks if attack not in outcomes.queries]
+    if surrogates := _all(dict.fromkeys(attack.surrogate for attack in by_gradients)):
+        yield f"The gradients of {surrogates}."
+    if queried := _all(dict.fromkeys(attack.surrogate for attack in outcomes.queries)):
+        yield f"The scores of {queried}, up to {max(outcomes.queries.values()):,} times an image."
+    if known := _all(dict.fromkeys(outcomes.through.values())):
+        yield f"For the attacks that go through one, knowledge of the defence: {known}."
+    if surrogates and not (queried or known):
+        yield "No query to a black-box target, and no knowledge of its weights or defence."
+
+
+def _all(names: Iterable[str]) -> str:
+    return listed(list(names), most=_MOST_NAMES)

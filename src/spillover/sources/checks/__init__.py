@@ -1,0 +1,1 @@
+"""Checks that a model's answers mean what a study takes them to mean."""

@@ -1,0 +1,184 @@
+"""What every model is, whatever kind of name, file or object it came from."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from spillover.classical.hog import HOG
+from spillover.data.classes import Classes
+from spillover.data.imageset import ImageSet
+from spillover.data.scanned import ScannedImages
+from spillover.models.classifier import Classifier
+from spillover.models.network import Size
+from spillover.models.runtime.devices import Precision
+from spillover.models.training.folder import ModelCard
+from spillover.support.errors import InputError
+from spillover.support.progress import Advance
+from spillover.support.randomness import private_global_state
+
+Outputs = Callable[[NDArray[np.uint8]], NDArray[Any]]
+
+
+class Model(ABC):
+    """A loaded model, which says what it offers.
+
+    `data` is the data's classes, and `sample` one of its images on the device to use.
+    """
+
+    input_size: Size | None = None
+    """What it resizes images to, if it has a size of its own."""
+    holds_weights = True
+    """False for a function, which may stand for a service."""
+    hog: HOG | None = None
+    """The features that it is known to compute."""
+    may_use_hog = False
+    refusal: InputError | None = None
+    """Why it cannot answer until it is trained."""
+
+    @abstractmethod
+    def classifier(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier: ...
+
+    @abstractmethod
+    def classes(self, data: Classes, sample: Tensor) -> Classes: ...
+
+    @abstractmethod
+    def gives_scores(self, data: Classes, sample: Tensor) -> bool: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Equal for models that compute the same, in any process."""
+
+    def network(self) -> nn.Module | None:
+        """The model itself, or its differentiable twin, if it has gradients at all."""
+        return None
+
+    def weights(self) -> str | None:
+        """A hash of a network's weights."""
+        return None
+
+    def networks_within(self) -> set[str]:
+        """The hash of each network's weights, so that a wrapped or joined one is recognised."""
+        return set()
+
+    def raw_outputs(self, images: ImageSet) -> Iterator[Outputs]:
+        """From pixels to the outputs as they are given, where those could be independent tags."""
+        return iter(())
+
+
+class Conventions(NamedTuple):
+    """The ways in which a file might expect its input, each under the spec that names it."""
+
+    as_it_is: str
+    others: dict[str, "Source"]
+
+
+class Source(ABC):
+    """Where a model comes from. It is small enough to send to a worker, which loads the model."""
+
+    @classmethod
+    def parse(cls, spec: str, *, trust_pickle: bool) -> Self | None:
+        """The source that `spec` names, or None if that is not of this kind."""
+        return None
+
+    @abstractmethod
+    def _open(self) -> Model: ...
+
+    def load(self) -> Model:
+        with private_global_state():
+            return self._open()
+
+    def as_given(self) -> Any:
+        """What `load_model` returns."""
+        return self.load().network()
+
+    def identity(self, model: Model) -> str:
+        """What the results of its loaded model are kept under."""
+        return model.fingerprint()
+
+    def input_size(self) -> Size | None:
+        return self.load().input_size
+
+    def trained_on(self) -> set[str]:
+        """The hashes of its training images, where they are known."""
+        return set()
+
+    def facts(self) -> dict[str, Any]:
+        """What else its `ModelRecord` says."""
+        return {}
+
+    def as_deployed(self) -> "Source":
+        """With the preparation that its owner would use, where studies use the field's."""
+        return self
+
+    def conventions(self) -> Conventions | None:
+        """None if there is nothing to guess."""
+        return None
+
+    @property
+    def runs_users_code(self) -> bool:
+        """If so, its answers may change in ways that no hash can follow."""
+        return False
+
+    @property
+    def is_single_label(self) -> bool:
+        """Whether that is known without trying it."""
+        return False
+
+    @property
+    def bytes_in_a_team(self) -> float:
+        """The memory that it takes if it is quick enough to share the decoding of images."""
+        return math.inf
+
+    @property
+    def trainer(self) -> "Trainer | None":
+        return None
+
+    @property
+    def needs_training(self) -> bool:
+        """Whether it cannot be used as it is."""
+        return False
+
+
+class Trainer(ABC):
+    """Makes a model from training images. Its `repr` holds all its settings."""
+
+    name: str
+    effort: ClassVar[float] = 1
+    """Its share of a progress bar."""
+    uses_precision: ClassVar[bool] = True
+
+    @property
+    @abstractmethod
+    def pretrained(self) -> bool: ...
+
+    @property
+    def has_gradients(self) -> bool:
+        """Whether the trained model will."""
+        return True
+
+    @property
+    def hog(self) -> HOG | None:
+        return None
+
+    @abstractmethod
+    def start(self, classes: Classes, size: Size, images: int) -> tuple[str, Model | None]:
+        """Check that training can work. Gives a hash of what it starts from, and that model."""
+
+    @abstractmethod
+    def fit(
+        self,
+        images: ScannedImages,
+        device: str | None,
+        precision: Precision,
+        checkpoint: Path,
+        advance: Advance,
+    ) -> tuple[ModelCard, dict[str, NDArray[Any]]]: ...
+
+    def finish(self) -> None:  # noqa: B027
+        """Free what it kept for other fits on the same images."""

@@ -1,0 +1,1 @@
+"""From settings to the images, models, sets and cells of a study."""

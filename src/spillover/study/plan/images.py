@@ -1,0 +1,50 @@
+"""Which images a study uses, and at what size."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from spillover.data.imageset import ImageSet, Scanned
+from spillover.data.scanned import ScannedImages
+from spillover.support.errors import InputError
+from spillover.support.randomness import Draws
+
+_SCANNED_AT_ONCE = 256
+
+
+def select(
+    data: ImageSet, limit: int | None, fitted_on: Collection[str], *, one_per_class: bool = False
+) -> tuple[ScannedImages, int]:
+    """A fair sample of `limit` images that no model was fitted on, and how many were."""
+    ordered = data.head(len(data))
+    rows, scans, overlap = [], [], 0
+    taken_classes: set[int] = set()
+    for row, scan in enumerate(_scan_lazily(ordered, min(limit or len(data), _SCANNED_AT_ONCE))):
+        if scan.digest in fitted_on:
+            overlap += 1
+        elif not (one_per_class and ordered.labels[row] in taken_classes):
+            taken_classes.add(ordered.labels[row])
+            rows.append(row)
+            scans.append(scan)
+        if len(rows) == limit:
+            break
+    if not rows:
+        raise InputError(
+            f"All {overlap} images of {data.source} are among the training images, so none is held "
+            "out. Give other images to --data, or score these with --protocol hog-paper."
+        )
+    return ScannedImages.of(ordered.take(rows), scans), overlap
+
+
+def _scan_lazily(images: ImageSet, at_once: int) -> Iterator[Scanned]:
+    for batch in images.batches(at_once):
+        yield from batch.scan()
+
+
+def with_target_labels(data: ImageSet) -> ImageSet:
+    """The data's own target classes, or else another class for each image, drawn from its id."""
+    if data.target_labels is not None:
+        return data
+    if data.classes.count < 2:
+        raise InputError(f"{data.source} has one class, so there is no other to aim for.")
+    offsets = Draws.for_images(0, data.ids).fork("target").integers(data.classes.count - 1).numpy()
+    return replace(data, target_labels=(data.labels + 1 + offsets) % data.classes.count)

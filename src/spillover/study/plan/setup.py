@@ -1,0 +1,195 @@
+"""Everything that can be checked before long work begins."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from spillover.data.classes import Classes
+from spillover.data.imageset import ImageSet
+from spillover.data.loading import Split, open_images
+from spillover.data.scanned import ScannedImages
+from spillover.defences.base import Defence
+from spillover.defences.catalogue import parse_defence
+from spillover.models.network import Size, frozen_copy, size_of
+from spillover.models.runtime.devices import choose_device
+from spillover.sources.catalogue import (
+    parse_source,
+)
+from spillover.sources.inspection import Inspector
+from spillover.sources.interface import Source
+from spillover.sources.matched import MatchedModel, Untrained
+from spillover.sources.size import (
+    failure_at_size,
+    sample_of,
+    size_advice,
+    size_for,
+    size_past_limit,
+)
+from spillover.study.plan.attacks import PlannedAttack, list_attacks
+from spillover.study.plan.images import select, with_target_labels
+from spillover.study.settings.study import Study
+from spillover.study.store.manifest import HELD_OUT
+from spillover.support.errors import InputError, ModelError, blaming_the_model
+from spillover.support.progress import Progress
+from spillover.support.registry import EXTRAS
+from spillover.support.specs import split_members
+from spillover.threats.budgets import eps_in_8_bits, is_rounded_down, spell_eps
+
+_POOL_SIZE = 64
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A study with its names resolved and its images chosen."""
+
+    study: Study
+    attacks: list[PlannedAttack]
+    defences: dict[str, Defence]
+    sources: dict[str, Source]
+    """The study's single models, its ensembles' members, and the networks that defences need."""
+    ensembles: dict[str, list[str]]
+    classes: Classes
+    data: ImageSet
+    images: ScannedImages
+    train: ScannedImages | None
+    left_out: Collection[str]
+    """The hashes of the images that must not be scored."""
+    overlap: int
+    sample: Tensor
+    notes: list[str]
+
+    @property
+    def size(self) -> Size:
+        return size_of(self.sample)
+
+    def inspect(self, name: str, source: Source) -> MatchedModel | Untrained:
+        roles = [name, *(joined for joined, members in self.ensembles.items() if name in members)]
+        attacks = [attack.recipe for attack in self.attacks if attack.surrogate in roles]
+        if name in self.study.named_surrogates:
+            attacks += [recipe for extra in EXTRAS.values() for recipe in extra.needs(self.study)]
+        can_train = self.train is not None and any(role in self.study.models for role in roles)
+        inspector = Inspector(self.classes, self.sample, can_train, len(self.train or ()))
+        return inspector.inspect(name, source, attacks)
+
+    def inspect_all(self) -> tuple[dict[str, MatchedModel | Untrained], dict[str, str]]:
+        """The models, and why each target that raises does. Any other fault stops the study."""
+        models, failures = {}, {}
+        for name, source in self.sources.items():
+            try:
+                models[name] = self.inspect(name, source)
+            except ModelError as error:
+                if name in self.study.named_surrogates or name not in self.study.named_targets:
+                    raise failure_at_size(name, source, error, self.classes, self.sample) from error
+                advice = size_advice(source, self.classes, self.sample)
+                failures[name] = f"{error}.{advice}".rstrip(".")
+        return models, failures
+
+    def pool(self, frozen_ids: list[str]) -> ScannedImages:
+        """The partner images: the same ones whatever the limit, and as frozen by an earlier run."""
+        rows = {image_id: row for row, image_id in enumerate(self.data.ids)}
+        if kept := [rows[image_id] for image_id in frozen_ids if image_id in rows]:
+            return ScannedImages.of(self.data.take(np.array(kept))).resized(self.size)
+        return select(self.data, _POOL_SIZE, self.left_out)[0].resized(self.size)
+
+
+def set_up(study: Study, progress: Progress) -> Setup:
+    choose_device(study.device)
+    attacks = list_attacks(study)
+    defences = {name: parse_defence(name) for name in study.all_defences}
+    split = {name: split_members(spec) for name, spec in study.models.items()}
+    ensembles = {name: members for name, members in split.items() if len(members) > 1}
+    specs: dict[str, Any] = {}
+    for name in study.models:
+        specs |= {one: study.models.get(one, one) for one in ensembles.get(name, [name])}
+    specs |= {name: name for defence in defences.values() for name in defence.models}
+    sources = {
+        name: parse_source(spec, trust_pickle=study.trust_pickle) for name, spec in specs.items()
+    }
+    deployed = [one for name in study.deployed for one in ensembles.get(name, [name])]
+    sources |= {name: sources[name].as_deployed() for name in deployed}
+    first = next(iter(sources.values()))
+
+    held_out = study.protocol == HELD_OUT
+    scored: Split = "test" if held_out else "train"
+    data, train = open_images(study.data, split=scored, label_base=study.label_base), None
+    if too_large := size_past_limit(data):
+        size_for(first, study.size, too_large)
+    if study.train is not None:
+        training_set = open_images(study.train, split="train", label_base=study.label_base)
+        data = data.with_classes(training_set.classes) if data.labelled else data
+        progress.say(f"Checking {len(training_set):,} training images...")
+        train = ScannedImages.of(training_set)
+    if study.one_per_class and not data.labelled:
+        raise InputError(f"{data.source} has no labels, so --one-per-class cannot choose from it.")
+    if data.labelled:
+        data = with_target_labels(data) if study.targeted else replace(data, target_labels=None)
+
+    fitted_on = {digest for source in sources.values() for digest in source.trained_on()}
+    fitted_on.update(train.digests if train else ())
+    left_out = fitted_on if held_out else set()
+    images, overlap = select(data, study.limit, left_out, one_per_class=study.one_per_class)
+    notes = _notes_on_budgets(study)
+    if not held_out:
+        notes += _notes_on_unseen(images, fitted_on)
+    if "shuffled" in study.controls and len(images) < 2:
+        raise InputError(
+            "The shuffled control moves perturbations between images. Give two or more."
+        )
+
+    size = size_for(first, study.size, images.own_sizes)
+    images, train = images.resized(size), train and train.resized(size)
+    sample = sample_of(images.set, size)
+    classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
+    return Setup(
+        study,
+        attacks,
+        defences,
+        sources,
+        ensembles,
+        classes,
+        data,
+        images,
+        train,
+        left_out,
+        overlap,
+        sample,
+        notes,
+    )
+
+
+def _classes_to_label_with(
+    surrogate: Source, train: ScannedImages | None, sample: Tensor
+) -> Classes:
+    if train:
+        return train.set.classes
+    network = None if surrogate.needs_training else surrogate.load().network()
+    if network is None:
+        raise InputError("Images without labels need a network as the first surrogate, or --train.")
+    with blaming_the_model():
+        classes = frozen_copy(network, sample).classes
+    assert classes is not None
+    return classes
+
+
+def _notes_on_unseen(images: ScannedImages, fitted_on: set[str]) -> list[str]:
+    """Every table of the `hog-paper` protocol will say that it scored training images."""
+    unseen = sum(digest not in fitted_on for digest in images.digests)
+    if unseen == len(images):
+        raise InputError(
+            f"The protocol hog-paper scores training images, and {images.set.source} has none. "
+            "Give the same images to --data and --train, or use --protocol held-out."
+        )
+    return [f"{unseen:,} of the scored images were not training images."] if unseen else []
+
+
+def _notes_on_budgets(study: Study) -> list[str]:
+    norm = study.norm
+    return [
+        f"ε = {eps} was rounded down to {spell_eps(eps_in_8_bits(eps, norm), norm)}, since images "
+        "have 8 bits."
+        for eps in study.eps
+        if is_rounded_down(eps, norm)
+    ]

@@ -1,0 +1,1 @@
+"""The run folder. Reading it needs no torch."""

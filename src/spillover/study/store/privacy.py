@@ -1,0 +1,33 @@
+"""Keeping this machine's details out of a manifest, since manifests and reports get sent out."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from spillover.study.store.manifest import Manifest
+from spillover.support.errors import shareable
+
+
+def for_sharing(manifest: Manifest) -> Manifest:
+    """A copy without exceptions' texts, and with paths from the working or the home folder."""
+    names = {name for record in manifest.sets for name in (record.surrogate, record.attack)}
+    names |= {*manifest.failures, *(model.name for model in manifest.models)}
+    paths = [name for name in names if os.sep in name]
+    data, train, study = manifest.data, manifest.train, manifest.study
+    return manifest.but(
+        failures={name: shareable(cause) for name, cause in manifest.failures.items()},
+        commands=list(dict.fromkeys(_shortened(text, paths) for text in manifest.commands)),
+        data=data.but(source=_shortened(data.source)),
+        train=train and train.but(source=_shortened(train.source)),
+        study=study | {key: _shortened(study[key]) for key in ("data", "train") if study.get(key)},
+        sets=[s.but(recipe=s.recipe and _shortened(s.recipe)) for s in manifest.sets],
+    )
+
+
+def _shortened(text: str, names: Iterable[str] = ()) -> str:
+    """`names` stay as they were typed, since results are stored under them."""
+    starts = {f"{Path.cwd()}{os.sep}": "", f"{Path.home()}{os.sep}": f"~{os.sep}"}
+    choices = [*sorted(names, key=len, reverse=True), *(s for s in starts if Path(s).name)]
+    pattern = rf"(?<![\w.~/\\-])({'|'.join(map(re.escape, choices))})"
+    return re.sub(pattern, lambda found: starts.get(found[0], found[0]), text)

@@ -1,0 +1,95 @@
+"""From the ledger to the run's tables."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from PIL import Image
+
+from spillover.data.scanned import ScannedImages
+from spillover.study.store.finished import Finished
+from spillover.study.store.folder import DISTANCES, DISTANCES_SCHEMA, PREDICTIONS_SCHEMA, RunFolder
+from spillover.study.store.manifest import SetRecord
+from spillover.support.storage import atomic
+
+GALLERY_SIZE = 8
+
+
+def complete_sets(sets: Iterable[SetRecord], finished: Finished) -> list[SetRecord]:
+    """The sets with only their finished cells; a model that failed leaves others unfinished."""
+    complete = []
+    for record in sets:
+        versions = finished.versions(record)
+        cells = [cell for cell in record.cells if None not in finished.predictions(cell, versions)]
+        complete.append(record.but(cells=cells))
+    return complete
+
+
+def write_tables(
+    folder: RunFolder, planned: Sequence[SetRecord], images: ScannedImages, finished: Finished
+) -> list[SetRecord]:
+    """Write predictions and distances a cell at a time. Gives the sets with what crafting found."""
+    clean = {(s.seed, c.defence, c.target) for s in planned if s.kind == "clean" for c in s.cells}
+    paired = (
+        s.but(cells=[c for c in s.cells if (s.seed, c.defence, c.target) in clean]) for s in planned
+    )
+    sets = [record for record in paired if record.cells]
+
+    ids, labels, targets = (
+        np.array(images.set.ids, object),
+        images.set.labels,
+        images.set.target_labels,
+    )
+    each_image = {
+        "id": ids,
+        "label": labels,
+        "target_label": -np.ones_like(labels) if targets is None else targets,
+    }
+    with (
+        _table(folder.predictions_file, PREDICTIONS_SCHEMA) as predictions,
+        _table(folder.distances_file, DISTANCES_SCHEMA) as distances,
+    ):
+        for place, record in enumerate(sets):
+            names = record.model_dump(include={"surrogate", "attack", "eps", "seed"})
+            versions = finished.versions(record)
+            for cell in record.cells:
+                rows, values = _present(finished.predictions(cell, versions))
+                columns = {name: column[rows] for name, column in each_image.items()}
+                cell_names = names | {"defence": cell.defence, "target": cell.target}
+                _append(predictions, cell_names, columns | {"prediction": values})
+            if record.kind != "clean":
+                rows, made = _present(finished.made(record))
+                measured: dict[str, Any] = {name: [row[name] for row in made] for name in DISTANCES}
+                dead = [row.get("dead_gradient", False) for row in made]
+                _append(distances, names, measured | {"id": ids[rows], "dead_gradient": dead})
+                passes, acceleration = made[0].get("passes", 0), made[0].get("acceleration")
+                sets[place] = record.but(gradient_passes=passes, acceleration=acceleration)
+    return sets
+
+
+def write_gallery(folder: RunFolder, images: ScannedImages) -> list[str]:
+    shown = images.set.take(np.arange(min(GALLERY_SIZE, len(images))))
+    for image_id, pixels in zip(shown.ids, shown.read(), strict=True):
+        with atomic(folder.original(image_id)) as partial:
+            Image.fromarray(pixels).save(partial, "PNG")
+    return shown.ids
+
+
+def _present(values: Sequence[Any]) -> tuple[list[int], list[Any]]:
+    rows = [row for row, value in enumerate(values) if value is not None]
+    return rows, [values[row] for row in rows]
+
+
+@contextmanager
+def _table(file: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+    with atomic(file) as partial, pq.ParquetWriter(partial, schema) as writer:
+        yield writer
+
+
+def _append(writer: pq.ParquetWriter, same: Mapping[str, Any], columns: Mapping[str, Any]) -> None:
+    repeated = {name: [value] * len(columns["id"]) for name, value in same.items()}
+    writer.write_table(pa.Table.from_pydict(repeated | dict(columns), writer.schema))

@@ -1,0 +1,1 @@
+"""Units of work, which ones are missing, and what runs them."""

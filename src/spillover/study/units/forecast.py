@@ -1,0 +1,82 @@
+"""How large a long run is and how long it will take, said before the long work begins."""
+
+import math
+from collections.abc import Mapping
+from time import perf_counter
+
+import numpy as np
+
+from spillover.study.plan.sets import Plan
+from spillover.study.units.workspace import Workspace
+from spillover.support.errors import ModelError, blaming_the_model
+
+# About ten minutes of ResNet-50 on two cores. Smaller images cost no less than 32 × 32 ones.
+_LONG_PIXELS, _FEWEST_PIXELS = 8000 * 224 * 224, 32 * 32
+_LONG_SECONDS = 300
+_TIMED_IMAGES = 8
+_FORWARDS_IN_A_PASS = 2
+
+
+def size_and_time(
+    plan: Plan, workspace: Workspace, passes_left: float, paces: Mapping[str, float]
+) -> str | None:
+    """None for a short run. `passes_left` counts a query as half of a gradient pass.
+
+    `paces` are rough seconds an image by model, which only tell whether it is worth timing them.
+    """
+    images = len(plan.setup.images)
+    attacks = [(record, plan.recipe_of(record)) for record in plan.sets]
+    passes = [(record.surrogate, recipe.cost * images) for record, recipe in attacks if recipe]
+    all_passes = sum(count for _, count in passes)
+    left = min(passes_left / all_passes, 1) if all_passes else 0
+    predictions = [
+        (cell.target, plan.setup.defences[cell.defence].cost * images)
+        for record in plan.sets
+        if record.kind != "clean"
+        for cell in record.cells
+    ]
+    forwards = dict.fromkeys(plan.models, 0.0)
+    for name, count in passes:
+        forwards[name] += _FORWARDS_IN_A_PASS * count * left
+    for name, count in predictions:
+        forwards[name] += count * left
+    sizes = {name: model.record.input_size for name, model in plan.models.items()}
+    pixels = sum(
+        count * max(math.prod(sizes[name]), _FEWEST_PIXELS) for name, count in forwards.items()
+    )
+    is_large = pixels >= _LONG_PIXELS
+    if not is_large and sum(n * paces.get(name, 0) for name, n in forwards.items()) < _LONG_SECONDS:
+        return None
+    seconds = sum(
+        count * _seconds_an_image(name, plan, workspace)
+        for name, count in forwards.items()
+        if count
+    )
+    if not is_large and seconds < _LONG_SECONDS:
+        return None
+    return (
+        f"This run has {len(passes):,} × {images:,} images to craft: "
+        f"{all_passes:,.0f} gradient passes and {sum(count for _, count in predictions):,} "
+        f"predictions. What is left will take roughly {_spelled(seconds)} in one process here."
+    )
+
+
+def _seconds_an_image(name: str, plan: Plan, workspace: Workspace) -> float:
+    images = plan.setup.images.set
+    pixels = images.take(np.arange(min(_TIMED_IMAGES, len(images)))).read()
+    try:
+        with blaming_the_model():
+            (classifier,) = workspace.classifiers((name,), plan.models[name])
+            classifier.predict(pixels)
+            started = perf_counter()
+            classifier.predict(pixels)
+    except ModelError:
+        # Its own work will meet the failure, and record it.
+        return 0
+    return (perf_counter() - started) / len(pixels)
+
+
+def _spelled(seconds: float) -> str:
+    units = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+    unit, length = next((pair for pair in units if seconds >= 2 * pair[1]), units[-1])
+    return f"{round(seconds / length):,} {unit}s" if seconds >= 90 else "a minute"

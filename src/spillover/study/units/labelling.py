@@ -1,0 +1,27 @@
+"""Labels for images that came without any: a model's own clean predictions."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spillover.data.scanned import ScannedImages
+from spillover.models.classifier import to_images
+from spillover.sources.matched import MatchedModel
+from spillover.study.plan.images import with_target_labels
+from spillover.study.units.workspace import Workspace
+from spillover.support.errors import blaming_the_model
+
+_READ_AT_ONCE = 64
+
+
+def labelled_by(
+    model: MatchedModel, images: ScannedImages, workspace: Workspace, *, targeted: bool
+) -> ScannedImages:
+    with blaming_the_model():
+        classifier = workspace.scorer(model)
+        labels = [
+            classifier.logits(to_images(batch.read()))[:, model.outputs].argmax(1).numpy()
+            for batch in images.set.batches(_READ_AT_ONCE)
+        ]
+    labelled = images.set.with_labels(np.concatenate(labels), workspace.classes)
+    return replace(images, set=with_target_labels(labelled) if targeted else labelled)

@@ -1,0 +1,154 @@
+"""The units that make the images that a plan still lacks, and that test those it has."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spillover.attacks.recipe import Recipe
+from spillover.study.plan.code_version import code_version
+from spillover.study.plan.sets import Plan
+from spillover.study.store.finished import Finished
+from spillover.study.store.manifest import SetRecord
+from spillover.study.units.craft import Crafting, CraftUnit, Noise, SavedImages, Shuffling
+from spillover.study.units.executors import Unit, Work
+from spillover.study.units.witness import WITNESS, WitnessUnit
+from spillover.study.units.workspace import Positions, Workspace
+from spillover.support.storage import digest, key_of
+from spillover.support.tensors import images_at_once
+from spillover.threats.grey import threat_for
+
+_WITNESS_PIXELS, _MOST_WITNESSES = 8 * 299 * 299, 32
+_CONTROLS_COST = 0.1
+
+
+class MissingImages:
+    def __init__(self, plan: Plan, workspace: Workspace, finished: Finished) -> None:
+        self._plan, self._workspace, self._finished = plan, workspace, finished
+        self._images = plan.setup.images.set
+        most = min(workspace.shard or _MOST_WITNESSES, _MOST_WITNESSES)
+        self._witnesses = min(
+            images_at_once(_WITNESS_PIXELS, plan.setup.size, most), len(self._images)
+        )
+
+    def work(self, *kinds: str) -> Work:
+        """The units that make the missing, outdated or damaged images of these kinds of set."""
+        work = Work()
+        for record in (record for record in self._plan.sets if record.kind in kinds):
+            if None in (inputs := self._inputs(record)):
+                continue
+            start = 0
+            if record.kind == "attack" and not self._finished.whole_job(record):
+                first = np.arange(start := self._witnesses)
+                work.add(self._weight(record, first), partial(self._witness, record, first, inputs))
+            for rows in self._workspace.shards(self._intact(record, inputs), start):
+                work.add(self._weight(record, rows), partial(self._unit, record, rows, inputs))
+        return work
+
+    def checks(self, earlier: Sequence[SetRecord]) -> Work:
+        """The units that test stored sets whose attack may give other pixels by now."""
+        work = Work()
+        places = {key: place for place, key in enumerate(self._finished.keys)}
+        for record in {record.folder: record for record in (*earlier, *self._plan.sets)}.values():
+            recipe = self._plan.recipe_of(record)
+            if not recipe or not (stored := self._finished.whole_job(record)):
+                continue
+            witness, source = stored.get(WITNESS, {}), self._plan.models[record.surrogate].source
+            is_ours = not (source.runs_users_code or _has_users_part(recipe))
+            if is_ours and witness.get("code") == code_version():
+                continue
+            intact = self._intact(record, inputs := self._inputs(record))
+            same = [places[key] for key in witness.get("images", ()) if key in places]
+            rows = np.array([row for row in same if intact[row]], np.int64)
+            if not len(rows):
+                rows = np.flatnonzero(intact)[: self._witnesses]
+            if len(rows):
+                unit = partial(self._witness, record, rows, inputs, checks=True)
+                work.add(self._weight(record, rows), unit)
+            else:
+                # Nothing can vouch for its rows of other images.
+                self._workspace.ledger.add(record.key, dict.fromkeys(stored))
+        return work
+
+    def _weight(self, record: SetRecord, rows: Positions) -> float:
+        recipe = self._plan.recipe_of(record)
+        return len(rows) * (recipe.cost if recipe else _CONTROLS_COST)
+
+    def _witness(
+        self, record: SetRecord, rows: Positions, inputs: list[Any], *, checks: bool = False
+    ) -> Unit:
+        unit, stored = self._unit(record, rows, inputs), None
+        if checks:
+            made, files = (
+                self._finished.made(record),
+                self._workspace.folder.images(record, unit.images.ids),
+            )
+            stored = SavedImages(files, [made[row]["png"] for row in rows])
+        return WitnessUnit(unit, code_version(), stored)
+
+    def _intact(self, record: SetRecord, inputs: list[Any]) -> list[bool]:
+        files = self._workspace.folder.images(record, self._images.ids)
+        return [
+            row is not None
+            and row["input"] == given
+            and not row.get("unanswered")
+            and _holds(file, row["png"])
+            for row, given, file in zip(self._finished.made(record), inputs, files, strict=True)
+        ]
+
+    def _inputs(self, record: SetRecord) -> list[Any]:
+        """For each image, what else its changed version depends on."""
+        images = self._images
+        if record.kind == "attack":
+            labels = images.labels if images.target_labels is None else images.target_labels
+            return list(self._plan.models[record.surrogate].outputs[labels].tolist())
+        if origin := self._plan.origin_of(record):
+            versions = self._finished.versions(origin)
+            return [
+                None if versions[donor] is None else [int(donor), versions[donor]]
+                for donor in self._donors(record.seed)
+            ]
+        return [code_version()] * len(images)
+
+    def _donors(self, seed: int) -> Positions:
+        """A ring of the images in random order, in which each takes from the one before it."""
+        ring = np.argsort([key_of(seed, image_id) for image_id in self._images.ids])
+        donors = np.empty_like(ring)
+        donors[ring] = np.roll(ring, 1)
+        return donors
+
+    def _unit(self, record: SetRecord, rows: Positions, all_inputs: list[Any]) -> CraftUnit:
+        plan, inputs = self._plan, [all_inputs[row] for row in rows]
+        study, grey = plan.setup.study, plan.setup.images.grey
+        threat = threat_for(study.norm, record.eps, grey=grey)
+        maker: Crafting | Noise | Shuffling = Noise(threat)
+        if recipe := plan.recipe_of(record):
+            pool = plan.pool.set if plan.pool and recipe.needs_pool else None
+            maker = Crafting(plan.models[record.surrogate], recipe, threat, study.targeted, pool)
+        elif origin := plan.origin_of(record):
+            places, versions = zip(*inputs, strict=True)
+            donors = self._images.take(places)
+            maker = Shuffling(
+                donors, SavedImages(self._workspace.folder.images(origin, donors.ids), versions)
+            )
+        return CraftUnit(
+            culprit=f"{record.attack} on {record.surrogate}",
+            weight=self._weight(record, rows),
+            workspace=self._workspace,
+            record=record,
+            images=self._images.take(rows),
+            row_keys=[self._finished.keys[row] for row in rows],
+            inputs=inputs,
+            maker=maker,
+            grey=grey,
+        )
+
+
+def _has_users_part(recipe: Recipe) -> bool:
+    return not all(type(part).__module__.startswith("spillover.") for part in recipe.parts)
+
+
+def _holds(file: Path, expected: str) -> bool:
+    return file.is_file() and digest(file.read_bytes()) == expected

@@ -1,0 +1,1 @@
+"""Threads, generators and compiled code, in a process that is the caller's."""

@@ -1,0 +1,1 @@
+"""What an attacker may change. Importing it needs neither torch nor NumPy."""

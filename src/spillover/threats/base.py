@@ -1,0 +1,64 @@
+"""Threat models: what an attacker may change, and how that survives rounding to 8 bits."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+    from spillover.support.randomness import Draws
+
+
+@dataclass(frozen=True)
+class Threat(ABC):
+    """A ball of radius `eps` around each image, within [0, 1]."""
+
+    eps: float
+
+    label: ClassVar[str]
+    each_pixel: ClassVar[bool] = False
+    """Whether ε bounds each value, and so is a number of 8-bit levels. If not, it is a length."""
+
+    @staticmethod
+    @abstractmethod
+    def size(change: NDArray[Any]) -> float:
+        """The norm of one image's change."""
+
+    @abstractmethod
+    def steepest(self, direction: Tensor) -> Tensor:
+        """The step of norm 1 that gains most along `direction`."""
+
+    @abstractmethod
+    def per_pixel(self, length: float, images: Tensor) -> float:
+        """How far each value moves in an evenly spread step of this length."""
+
+    @abstractmethod
+    def random_change(self, images: Tensor, draws: Draws) -> Tensor:
+        """A change drawn uniformly from the ball."""
+
+    @abstractmethod
+    def _confine(self, change: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _round(self, levels: Tensor) -> Tensor:
+        """A change, counted in 8-bit levels, as whole levels that stay inside the ball."""
+
+    def channels(self, images: Tensor) -> int:
+        """How many channels may change apart from each other."""
+        return images.shape[1]
+
+    def allowed(self, direction: Tensor) -> Tensor:
+        """The part of a direction that a change can follow."""
+        return direction
+
+    def project(self, images: Tensor, clean: Tensor) -> Tensor:
+        return (clean + self._confine(images - clean)).clamp_(0, 1)
+
+    def quantise(self, images: Tensor, clean: Tensor) -> Tensor:
+        """The uint8 images nearest to `images` within the budget of 8-bit `clean` ones."""
+        change = self._round((self.project(images, clean) - clean) * 255)
+        return ((clean * 255).round_() + change).clamp_(0, 255).byte()

@@ -1,0 +1,16 @@
+"""The threats by the name of their norm."""
+
+from spillover.support.errors import unknown
+from spillover.support.registry import Registry
+from spillover.threats.base import Threat
+
+THREATS = Registry()
+THREATS.add("linf", "threats.linf:Linf")
+THREATS.add("l2", "threats.l2:L2")
+
+
+def threat_of(norm: str) -> type[Threat]:
+    if norm not in THREATS:
+        raise unknown("norm", str(norm), THREATS)
+    threat: type[Threat] = THREATS[norm]
+    return threat

@@ -1,0 +1,52 @@
+"""A threat to grey images, which have one channel to change."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from spillover.support.randomness import Draws
+from spillover.threats.base import Threat
+from spillover.threats.catalogue import threat_of
+
+
+@dataclass(frozen=True)
+class Grey(Threat):
+    """`ball` in the one channel of grey images, which a batch repeats three times."""
+
+    ball: Threat
+
+    def size(self, change: NDArray[Any]) -> float:  # type: ignore[override]
+        return self.ball.size(change[..., :1])
+
+    def channels(self, images: Tensor) -> int:
+        return 1
+
+    def allowed(self, direction: Tensor) -> Tensor:
+        return _in_one_channel(lambda channel: channel, direction)
+
+    def steepest(self, direction: Tensor) -> Tensor:
+        return _in_one_channel(self.ball.steepest, direction)
+
+    def per_pixel(self, length: float, images: Tensor) -> float:
+        return self.ball.per_pixel(length, images[:, :1])
+
+    def random_change(self, images: Tensor, draws: Draws) -> Tensor:
+        return _in_one_channel(lambda channel: self.ball.random_change(channel, draws), images)
+
+    def _confine(self, change: Tensor) -> Tensor:
+        return _in_one_channel(self.ball._confine, change)
+
+    def _round(self, levels: Tensor) -> Tensor:
+        return _in_one_channel(self.ball._round, levels)
+
+
+def _in_one_channel(change: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    return change(images.mean(1, keepdim=True)).repeat(1, images.shape[1], 1, 1)
+
+
+def threat_for(norm: str, eps: float, *, grey: bool) -> Threat:
+    ball = threat_of(norm)(eps)
+    return Grey(eps, ball) if grey else ball

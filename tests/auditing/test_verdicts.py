@@ -1,0 +1,124 @@
+"""A gate passes only where that was earned, however the same weights are wrapped."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import nn
+
+import spillover as sp
+import tiny
+from driving import as_floats
+from spillover.auditing.planning import Effort
+from spillover.auditing.settings import audit_study
+from spillover.report.audit import exposure
+
+PIXELS, LABELS = tiny.make_images(66)
+
+
+@pytest.fixture
+def audit(tmp_path, monkeypatch):
+    """At 1/255, where nothing fools the tiny models, so only a doubt can stop a pass."""
+    monkeypatch.setattr("spillover.api.save_run_outputs", lambda _results: None)
+
+    def audit(target, images=15, **changes):
+        options = {"surrogates": {"first": tiny.first}, "train": (PIXELS[60:], LABELS[60:])}
+        options |= {"eps": "1/255", "defences": [], "queries": 3, "fail_above": 0.5} | changes
+        data = PIXELS[:images], LABELS[:images]
+        return sp.audit(target, data, tmp_path / "audit", quiet=True, **options)
+
+    return audit
+
+
+class Served(nn.Module):
+    def __init__(self, serve):
+        super().__init__()
+        self.inner, self.serve = tiny.second, serve
+
+    def forward(self, images):
+        return self.serve(self.inner, images)
+
+
+def rounded(images):
+    return (images * 255).round() / 255
+
+
+@pytest.mark.parametrize(
+    ("target", "cause"),
+    [
+        (Served(lambda net, x: net(rounded(x))), "dead or masked"),
+        (Served(lambda net, x: (100 * net(x)).softmax(1)), "dead or masked"),
+        (Served(lambda net, x: net(rounded(x)) + 1e-4 * net(x.flip(2))), "dead or masked"),
+        (Served(lambda net, x: net(0.8 * rounded(x) + 0.2 * x)), "dead or masked"),
+        (Served(lambda net, x: net(2 * x.detach() - x)), "dead or masked"),
+        (Served(lambda net, x: net((x * 255).round().byte() / 255)), "no gradients"),
+        (Served(torch.no_grad()(lambda net, x: net(x))), "no gradients"),
+        (Served(lambda net, x: net(x + torch.randn_like(x) / 20)), "random"),
+        (LogisticRegression().fit(PIXELS.reshape(66, -1), LABELS), "no gradients"),
+        (tiny.indices, "only labels"),
+        (tiny.scores, "3 queries an image are too few"),
+    ],
+)
+def test_a_target_that_was_not_fully_attacked_never_passes(audit, target, cause):
+    results = audit(target)
+    assert results.verdict.gate == "inconclusive"
+    with pytest.raises(sp.InputError, match=cause):
+        exposure(results)
+
+
+@pytest.mark.parametrize("serve", [lambda net, x: net(x), lambda net, x: net(x).softmax(1)])
+def test_a_module_with_sound_gradients_passes(audit, serve):
+    results = audit(Served(serve))
+    assert (results.verdict.gate, exposure(results)) == ("pass", 0)
+
+
+def test_a_service_passes_only_if_its_scores_tell_the_queries_something(audit, monkeypatch):
+    monkeypatch.setattr(Effort, "queries", 5)
+    assert audit({"mine": tiny.scores}, queries=None).verdict.gate == "pass"
+    coarse = audit({"mine": lambda pixels: np.eye(3)[tiny.indices(pixels)]}, queries=None)
+    assert coarse.verdict.gate == "inconclusive"
+    assert "never changed on 15 images" in coarse.verdict.doubt.cause
+
+
+def test_a_failed_attack_leaves_the_gate_open(audit, monkeypatch):
+    def fail(*_):
+        raise OSError("429 for ?key=secret")
+
+    monkeypatch.setattr("spillover.attacks.square.Square.__call__", fail)
+    with pytest.raises(sp.ModelError, match="key=secret") as raised:
+        audit(tiny.second)
+    verdict = raised.value.results.verdict
+    assert (verdict.gate, "failed (OSError)" in verdict.doubt.cause) == ("inconclusive", True)
+
+
+def test_images_are_added_until_the_interval_clears_the_limit(audit, monkeypatch):
+    monkeypatch.setattr(Effort, "images", 6)
+    # With no success, Wilson's bound is 3.84 / (n + 3.84): 24% at 12 images, and 14% at 24.
+    for _ in range(2):
+        results = audit(tiny.second, images=60, fail_above=0.2)
+        assert (results.verdict.gate, results.manifest.data.images) == ("pass", 24)
+    limited = audit(tiny.second, images=60, fail_above=0.05, limit=30).verdict
+    assert (limited.gate, "--limit" in limited.doubt.remedy) == ("inconclusive", True)
+    spent = audit(tiny.second, images=60, fail_above=0.05)
+    assert (spent.verdict.gate, spent.manifest.data.images) == ("inconclusive", 60)
+
+
+def test_an_unnamed_target_is_not_taken_for_a_surrogate_of_its_class():
+    data = PIXELS[:30], LABELS[:30]
+    study = audit_study(tiny.second, data, surrogates=[tiny.first, tiny.third])
+    assert study.models[study.audit.target] is tiny.second
+    assert list(study.named_surrogates.values()) == [tiny.first, tiny.third]
+    assert {probe.model for probe in study.probes} == {study.audit.target}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_onnx_file_is_inconclusive_though_queries_ran(tmp_path):
+    torch.onnx.export(tiny.second, (as_floats(PIXELS[:1]),), tmp_path / "m.onnx", dynamo=False)
+    options = {"surrogates": [tiny.first], "eps": "1/255", "defences": [], "queries": 2}
+    data = PIXELS[:45], LABELS[:45]
+    sp.audit(tmp_path / "m.onnx", data, tmp_path / "audit", fail_above=0.5, quiet=True, **options)
+    stored = json.loads((tmp_path / "audit" / "audit.json").read_text())
+    assert (stored["verdict"], stored["complete"]) == ("inconclusive", False)
+    assert "no white-box attack ran" in stored["not_tested"][0]
