@@ -8,6 +8,7 @@ from typing import Any
 
 from spillover.analysis.results import Results
 from spillover.auditing.settings import audit_study
+from spillover.auditing.withdrawal import withdraw_pass
 from spillover.report.export import save_run_outputs
 from spillover.study.runner import run_study
 from spillover.study.settings.files import load_study
@@ -74,7 +75,10 @@ def audit(
     arguments += [f"{name}={_as_argument(value)}" for name, value in options.items()]
     command = command or f"sp.audit({', '.join(arguments)})"
     folder = RunFolder(Path(out).expanduser())
-    images = folder.read_manifest().data.images if folder.manifest_file.is_file() else 0
+    images = 0
+    if folder.manifest_file.is_file():
+        images = folder.read_manifest().data.images
+        withdraw_pass(folder)
     while True:
         study = audit_study(target, data, at_least=images, **options)
         results = run(study, out, quiet=quiet, command=command)

@@ -1,6 +1,8 @@
 """A gate passes only where that was earned, however the same weights are wrapped."""
 
 import json
+import os
+import traceback
 
 import numpy as np
 import pytest
@@ -53,6 +55,7 @@ def rounded(images):
         (Served(lambda net, x: net(rounded(x)) + 1e-4 * net(x.flip(2))), "dead or masked"),
         (Served(lambda net, x: net(0.8 * rounded(x) + 0.2 * x)), "dead or masked"),
         (Served(lambda net, x: net(2 * x.detach() - x)), "dead or masked"),
+        (Served(lambda net, x: net(x) + net(x).detach() / 1.5), "Part of"),
         (Served(lambda net, x: net((x * 255).round().byte() / 255)), "no gradients"),
         (Served(torch.no_grad()(lambda net, x: net(x))), "no gradients"),
         (Served(lambda net, x: net(x + torch.randn_like(x) / 20)), "random"),
@@ -79,7 +82,7 @@ def test_a_service_passes_only_if_its_scores_tell_the_queries_something(audit, m
     assert audit({"mine": tiny.scores}, queries=None).verdict.gate == "pass"
     coarse = audit({"mine": lambda pixels: np.eye(3)[tiny.indices(pixels)]}, queries=None)
     assert coarse.verdict.gate == "inconclusive"
-    assert "never changed on 15 images" in coarse.verdict.doubt.cause
+    assert "never changed, or were often missing, on 15 images" in coarse.verdict.doubt.cause
 
 
 def test_a_failed_attack_leaves_the_gate_open(audit, monkeypatch):
@@ -91,6 +94,35 @@ def test_a_failed_attack_leaves_the_gate_open(audit, monkeypatch):
         audit(tiny.second)
     verdict = raised.value.results.verdict
     assert (verdict.gate, "failed (OSError)" in verdict.doubt.cause) == ("inconclusive", True)
+
+
+def test_a_service_that_skips_clean_images_never_passes(audit, monkeypatch):
+    def picky(pixels):
+        return [row if row.argmax() else None for row in tiny.scores(pixels)]
+
+    monkeypatch.setattr(Effort, "queries", 5)
+    verdict = audit(picky, queries=None).verdict
+    assert (verdict.gate, "5 clean images" in verdict.doubt.cause) == ("inconclusive", True)
+
+
+def test_queries_that_were_refused_are_asked_again(audit, monkeypatch):
+    def limited(pixels):
+        querying = any(call.filename.endswith("square.py") for call in traceback.extract_stack())
+        return None if querying and os.environ["SPILLOVER_TEST_BUSY"] else tiny.scores(pixels)
+
+    monkeypatch.setattr(Effort, "queries", 5)
+    monkeypatch.setenv("SPILLOVER_TEST_BUSY", "yes")
+    assert "often missing" in audit(limited, queries=None).verdict.doubt.cause
+    monkeypatch.setenv("SPILLOVER_TEST_BUSY", "")
+    assert audit(limited, queries=None).verdict.gate == "pass"
+
+
+def test_a_pass_does_not_outlive_an_audit_that_stopped(audit, tmp_path):
+    assert audit({"mine": tiny.second}).verdict.gate == "pass"
+    with pytest.raises(sp.InputError):
+        audit({"mine": Served(lambda net, x: 1 / 0)})
+    assert json.loads((tmp_path / "audit/audit.json").read_text())["verdict"] == "inconclusive"
+    assert audit({"mine": tiny.second}).verdict.gate == "pass"
 
 
 def test_images_are_added_until_the_interval_clears_the_limit(audit, monkeypatch):

@@ -16,6 +16,8 @@ from spillover.report.export import export, save_run_outputs
 from spillover.study.training import train_model
 from spillover.support.progress import Progress
 
+ROUGHEST = np.abs(np.diff(tiny.make_images(60)[0].astype(int), axis=2)).mean((1, 2, 3)).max()
+
 
 def setting():
     return float(os.environ["SPILLOVER_TEST_SETTING"])
@@ -37,6 +39,12 @@ def labels_only(pixels):
     return (tiny.scores(pixels) + np.array([setting(), 0, 0]) / 2).argmax(1)
 
 
+def guarded(pixels):
+    """A detector that only changed images set off."""
+    rough = np.abs(np.diff(pixels.astype(int), axis=2)).mean((1, 2, 3)) > ROUGHEST
+    return np.where((rough & bool(setting()))[:, None], np.nan, tiny.scores(pixels))
+
+
 @dataclass(frozen=True)
 class Masked(Update):
     def __call__(self, direction, state):
@@ -49,9 +57,10 @@ class Masked(Update):
         {"targets": {"mine": Configured(2)}},
         {"surrogates": {"mine": Configured(1)}},
         {"targets": {"mine": labels_only}},
+        {"targets": {"mine": guarded}},
         {"attacks": {"mine": Masked()}},
     ],
-    ids=["target", "surrogate", "labels", "attack"],
+    ids=["target", "surrogate", "labels", "detector", "attack"],
 )
 def test_a_change_in_the_environment_is_noticed(run, change, settings):
     settings = settings | {"eps": ["6/255"]}

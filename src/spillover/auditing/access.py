@@ -5,7 +5,12 @@ from typing import Self
 
 from torch import Tensor
 
-from spillover.auditing.soundness import gradients_mislead, has_gradients, is_random
+from spillover.auditing.soundness import (
+    gradients_are_partial,
+    gradients_mislead,
+    has_gradients,
+    is_random,
+)
 from spillover.classical.hog import HOG
 from spillover.data.classes import Classes
 from spillover.models.hubs.architectures import imagenet_classes
@@ -35,6 +40,8 @@ class Access:
     random: bool = False
     masked: bool = False
     """Whether its gradients are there, but show no way to fool it."""
+    partial: bool = False
+    """Whether its gradients leave out a part of it."""
 
     @classmethod
     def to(
@@ -52,13 +59,16 @@ class Access:
                 frozen = None if network is None else frozen_copy(network, sample)
                 gradients = frozen is not None and has_gradients(frozen, images)
                 masked = frozen is not None and gradients and gradients_mislead(frozen, images)
+                # A HOG twin's gradient is smoothed on purpose.
+                exact = frozen is not None and gradients and not model.hog
+                partial = frozen is not None and exact and gradients_are_partial(frozen, images)
                 scores = model.gives_scores(classes, sample)
                 random = is_random(model.classifier(classes, sample), images)
         except ModelError as error:
             raise failure_at_size(name, source, error, classes, sample) from error
         imagenet = isinstance(found, MatchedModel) and _are_imagenets(found.classes)
         twins = _twins(model, size_of(sample), guess=not imagenet) if network is None else []
-        return cls(gradients, scores, imagenet, twins, model.holds_weights, random, masked)
+        return cls(gradients, scores, imagenet, twins, model.holds_weights, random, masked, partial)
 
 
 def _are_imagenets(classes: Classes) -> bool:

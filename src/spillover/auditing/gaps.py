@@ -18,6 +18,11 @@ def foreseen_gaps(name: str, access: Access, queries: int, usual_queries: int) -
             cause=f"The gradients of {name} are dead or masked, so they mislead the attacks.",
             remedy=PLAIN_MODULE,
         )
+    elif access.partial:
+        yield Gap(
+            cause=f"Part of {name} changes its answer but gives no gradients, so attacks miss it.",
+            remedy="Audit it in float32, with no part quantised, detached or under torch.no_grad.",
+        )
     if access.gradients:
         return
     if access.weights:

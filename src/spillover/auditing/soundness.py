@@ -7,9 +7,10 @@ from spillover.attacks.objectives import margin
 from spillover.models.classifier import Classifier, has_answer
 from spillover.support.randomness import Draws
 
-_STEP = 2 / 255
+_STEP, _TINY_STEP = 2 / 255, 0.02 / 255
 _RANDOM_STEPS = 2
 _MARGIN = 2
+_MOST_UNFORETOLD = 0.25
 
 
 def is_random(model: Classifier, images: Tensor) -> bool:
@@ -38,19 +39,48 @@ def gradients_mislead(network: nn.Module, images: Tensor) -> bool:
     more than that gradient foretells.
     """
     labels, before, slopes = _slopes(network, images)
-
-    @torch.no_grad()
-    def margins(signs: Tensor) -> Tensor:
-        return margin(network((images + _STEP * signs).clamp(0, 1)), labels, targeted=False)
-
-    gained = before - margins(-slopes.nan_to_num().sign())
-    draws = Draws.for_images(0, range(len(images)))
-    steps = [draws.signs(*images.shape[1:]) for _ in range(_RANDOM_STEPS)]
-    # Opposite steps cancel the harm that any noise does, and leave what a direction gives.
-    by_chance = torch.stack([(margins(signs) - margins(-signs)).abs() / 2 for signs in steps])
+    gained = before - _margins(network, images - _STEP * slopes.nan_to_num().sign(), labels)
+    steps = [_STEP * signs for signs in _random_signs(images)]
+    by_chance = torch.stack([_change(network, images, labels, step).abs() for step in steps])
     foretold = _STEP * slopes.flatten(1).norm(dim=1)
     sound = (gained > _MARGIN * by_chance.mean(0)) & (by_chance.mean(0) < _MARGIN * foretold)
     return bool(sound.float().mean() < 0.5)
+
+
+def gradients_are_partial(network: nn.Module, images: Tensor) -> bool:
+    """Whether part of the network moves its answer but gives no gradient, as a frozen branch does.
+
+    Curves spoil a gradient's forecast of a large step, and rounding that of a tiny one. Only a
+    missing part spoils both.
+    """
+    # Off the 8-bit levels and away from the ends, where ties and clipping put a kink.
+    jitter = Draws.for_images(1, range(len(images))).uniform(*images.shape[1:]) - 0.5
+    images = images.clamp(_STEP + 1 / 255, 1 - _STEP - 1 / 255) + jitter / 255
+    labels, _, slopes = _slopes(network, images)
+
+    def unforetold(size: float) -> bool:
+        steps = [size * signs for signs in _random_signs(images)]
+        foretold = torch.stack([(slopes * step).flatten(1).sum(1) for step in steps])
+        found = torch.stack([_change(network, images, labels, step) for step in steps])
+        shares = (found - foretold).abs() / (size * slopes.flatten(1).norm(dim=1))
+        return bool(shares.median() > _MOST_UNFORETOLD)
+
+    return unforetold(_TINY_STEP) and unforetold(_STEP)
+
+
+def _random_signs(images: Tensor) -> list[Tensor]:
+    draws = Draws.for_images(0, range(len(images)))
+    return [draws.signs(*images.shape[1:]) for _ in range(_RANDOM_STEPS)]
+
+
+def _change(network: nn.Module, images: Tensor, labels: Tensor, step: Tensor) -> Tensor:
+    """Opposite steps cancel the harm that any noise does, and leave what a direction gives."""
+    return (_margins(network, images + step, labels) - _margins(network, images - step, labels)) / 2
+
+
+@torch.no_grad()
+def _margins(network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+    return margin(network(images.clamp(0, 1)), labels, targeted=False)
 
 
 def _slopes(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,6 +12,7 @@ from spillover.support.wording import counted
 
 # Shares of the images that the target gets right. Sound attacks miss a few that others find.
 _MOST_IN_DOUBT, _MOST_BEHIND = 0.05, 0.02
+_MORE_QUERIES = "Read the exposure as a lower bound, which a larger --queries tightens."
 
 
 def gaps_at(
@@ -39,11 +40,11 @@ def gaps_at(
         decisive = audit.fail_above is not None and highs[0] <= audit.fail_above < highs[1]
         return unknown if decisive or unknown > _MOST_IN_DOUBT * count else 0
 
+    # Those may be the very images that are easy to attack.
+    if (silent := anywhere(outcomes.unanswered, [met[0].clean])).mean() > _MOST_IN_DOUBT:
+        yield _unanswered(name, counted(int(silent.sum()), "clean image"))
     if unknown := matter(anywhere(outcomes.unanswered, attacks)):
-        yield Gap(
-            cause=f"{name} gave no answer on {counted(unknown, 'attacked image')}.",
-            remedy="Have it answer every image, and run the same command again.",
-        )
+        yield _unanswered(name, counted(unknown, "attacked image"))
     # Where the weights were attacked, what became of weaker attackers hardly matters.
     dead = distances[distances.dead_gradient & (distances.eps == eps)]
     for attack in own or attacks:
@@ -51,6 +52,7 @@ def gaps_at(
         if unknown := matter(outcomes.ids.isin(ids)):
             yield _dead(attack, unknown, by_queries=attack in outcomes.queries)
     if own:
+        is_pipeline = any(model.name == name and model.kind == "hog" for model in manifest.models)
         by_gradients = anywhere(outcomes.fooled, own) & right
         others = [c for c in met if c not in own and c not in outcomes.through]
         otherwise = anywhere(outcomes.fooled, others) & right
@@ -59,7 +61,7 @@ def gaps_at(
             yield Gap(
                 cause=f"Queries or other attacks without its gradients fooled {name} on "
                 f"{counted(int(missed), 'image')} where those failed, so they may be masked.",
-                remedy=PLAIN_MODULE,
+                remedy=_MORE_QUERIES if is_pipeline else PLAIN_MODULE,
             )
     elif not audit.scores_only:
         yield Gap(cause=f"No white-box attack ran on {name}.", remedy="Run the audit again.")
@@ -70,13 +72,20 @@ def gaps_at(
         )
 
 
+def _unanswered(name: str, images: str) -> Gap:
+    return Gap(
+        cause=f"{name} gave no answer on {images}.",
+        remedy="Have it answer every image, and run the same command again.",
+    )
+
+
 def _dead(attack: Condition, count: int, *, by_queries: bool) -> Gap:
     images = counted(count, "image")
     if by_queries:
         return Gap(
-            cause=f"The scores of {attack.surrogate} never changed on {images}, so queries could "
-            "learn nothing.",
-            remedy="Have it return logits that are not rounded.",
+            cause=f"The scores of {attack.surrogate} never changed, or were often missing, on "
+            f"{images}, so queries could learn nothing.",
+            remedy="Have it answer every query, with logits that are not rounded.",
         )
     return Gap(
         cause=f"The gradients of {attack.surrogate} were zero or not finite on {images}.",

@@ -47,8 +47,8 @@ def judge(results: Results) -> Verdict:
     rows = overall.dropna(subset="success_rate").sort_values("success_rate", kind="stable")
     gaps = [*_failures(manifest), *audit.gaps]
     if rows.empty:
-        cause = f"{audit.target} has no attacked image that it got right when clean."
-        gaps.append(Gap(cause=cause, remedy="Check the labels and the target."))
+        cause = f"{audit.target} answered no attacked image that it got right when clean."
+        gaps.append(Gap(cause=cause, remedy="Check the labels, and that it answers every image."))
         return Verdict(None if audit.fail_above is None else "inconclusive", gaps, None, None)
 
     worst = next(rows[rows.success_rate == rows.success_rate.max()].itertuples())

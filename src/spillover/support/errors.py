@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib import import_module
+from traceback import walk_tb
 from types import ModuleType
 
 _MOST_CHOICES_LISTED = 24
@@ -55,10 +56,20 @@ def blaming_the_model(*, sparing: type[Exception] = InputError) -> Iterator[None
     """Turn what a model's own code raises into a `ModelError`."""
     try:
         yield
-    except (InputError, ModelError, sparing):
+    except ModelError as error:
+        if _is_ours(error):
+            raise
+        raise ModelError(f"{type(error).__name__}: {describe(error)}") from error
+    except (InputError, sparing):
         raise
     except (Exception, SystemExit) as error:
         raise ModelError(describe(error)) from error
+
+
+def _is_ours(error: BaseException) -> bool:
+    """The user's code can raise a `ModelError` too, and its text is not ours to share."""
+    *_, (frame, _) = walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith("spillover.")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -11,6 +11,7 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from spillover.data.scanned import ScannedImages
 from spillover.models.classifier import NO_ANSWER, Classifier, has_answer, to_images
@@ -24,6 +25,7 @@ Answers = dict[str, Any]
 
 _SCORED, _LABELLED, _BLENDS_OF_EACH = 8, 32, 3
 _ROUNDING = 1e-3
+_NOISE_LEVELS = 16
 
 
 def as_it_answers_now(
@@ -37,10 +39,12 @@ def as_it_answers_now(
         (classifier,) = workspace.classifiers((model.name,), model)
         ask = partial(_ask, classifier, images)
         now = ask()
-        changed = bool(before and now) and _differs(before, now, ask)
-    if changed or now.keys() - before.keys():
+        given = {key: answer for key, answer in now.items() if answer is not None}
+        changed = bool(before and given) and _differs(before, now, ask)
+    if changed or given.keys() - before.keys():
         changes += changed
-        workspace.ledger.add(job, {"answers": now if changed else now | before, "changes": changes})
+        answers = given if changed else given | before
+        workspace.ledger.add(job, {"answers": answers, "changes": changes})
     if changes:
         renamed = model.record.but(fingerprint=key_of(model.record.fingerprint, changes))
         model = replace(model, record=renamed)
@@ -48,23 +52,32 @@ def as_it_answers_now(
 
 
 def _ask(classifier: Classifier, images: ScannedImages) -> Answers:
-    first = images.take(np.arange(min(_SCORED, len(images))))
-    scores = classifier.logits(to_images(first.set.read())).cpu()
+    """None stands for no answer."""
+    keys, pixels = _with_noisy_copies(images.take(np.arange(min(_SCORED, len(images)))))
+    scores = classifier.logits(to_images(pixels)).cpu()
     answered = has_answer(scores)
     if not answered.any() or len(scores[answered].unique()) > min(int(answered.sum()) + 1, _SCORED):
-        rows = zip(first.digests, scores.nan_to_num().tolist(), answered, strict=True)
-        return {key: row for key, row, given in rows if given}
+        rows = zip(keys, scores.nan_to_num().tolist(), answered, strict=True)
+        return {key: row if given else None for key, row, given in rows}
 
     # Labels hide a small change, except near a boundary, where blends of two images lie.
     first = images.take(np.arange(min(_LABELLED, len(images))))
     steps = product(range(len(first)), range(_BLENDS_OF_EACH + 1))
     one, other = np.array([(row, row - back) for row, back in steps if back <= row]).T
-    pixels = first.set.read()
-    labels = classifier.predict(
-        ((pixels[one].astype(np.uint16) + pixels[other]) // 2).astype(np.uint8)
-    )
-    keys = [row_key(first.digests[a], first.digests[b]) for a, b in zip(one, other, strict=True)]
-    return {key: int(label) for key, label in zip(keys, labels, strict=True) if label != NO_ANSWER}
+    clean = first.set.read()
+    blends = ((clean[one].astype(np.uint16) + clean[other]) // 2).astype(np.uint8)
+    keys += [row_key(first.digests[a], first.digests[b]) for a, b in zip(one, other, strict=True)]
+    labels = zip(keys, classifier.predict(np.concatenate([pixels, blends])), strict=True)
+    return {key: None if label == NO_ANSWER else int(label) for key, label in labels}
+
+
+def _with_noisy_copies(images: ScannedImages) -> tuple[list[str], NDArray[np.uint8]]:
+    """A filter or a detector can change, and leave the answers to clean images as they were."""
+    clean = images.set.read()
+    signs = np.random.default_rng(0).choice([-1, 1], (*clean.shape[1:3], 1))
+    noisy = (clean + _NOISE_LEVELS * signs).clip(0, 255).astype(np.uint8)
+    keys = [*images.digests, *(row_key(digest, "noisy") for digest in images.digests)]
+    return keys, np.concatenate([clean, noisy])
 
 
 def _differs(before: Answers, now: Answers, ask: Callable[[], Answers]) -> bool:
@@ -81,7 +94,7 @@ def _distance(first: Answers, second: Answers) -> float:
 
 
 def _gap(first: Any, second: Any) -> float:
-    if isinstance(first, int) or len(first) != len(second):
+    if not (isinstance(first, list) and isinstance(second, list)) or len(first) != len(second):
         return float(first != second)
     sizes = np.abs(first) + np.median(np.abs(first)) + np.finfo(np.float32).tiny
     shares = np.abs(np.subtract(first, second)) / sizes
