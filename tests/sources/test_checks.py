@@ -20,6 +20,7 @@ from spillover.auditing.settings import audit_study
 from spillover.data.imageset import ImageSet
 from spillover.models.ensemble import Ensemble
 from spillover.sources.catalogue import parse_source
+from spillover.sources.checks.chance import check_above_chance
 from spillover.sources.checks.conventions import check_convention, is_clear
 from spillover.sources.checks.multi_label import check_single_label, evidence_of_tags
 from spillover.sources.inspection import Inspector
@@ -66,7 +67,7 @@ def with_gaps(pixels):
     ],
 )
 def test_independent_tags_are_refused(model):
-    with pytest.raises(sp.InputError, match="mine is a multi-label model"):
+    with pytest.raises(sp.InputError, match="mine looks like a multi-label model"):
         check_single_label("mine", parse_source(model), IMAGES)
 
 
@@ -93,6 +94,33 @@ def test_tags_are_refused_though_the_first_image_looks_like_a_softmax():
 def test_scores_of_one_class_are_not_taken_for_tags(function):
     for model in (function, Calling(function)):
         assert check_single_label("mine", parse_source(model), IMAGES) is None
+
+
+def test_a_sigmoid_whose_top_score_is_the_label_is_single_label():
+    def generous(pixels):
+        return expit(3 * tiny.scores(pixels) + 0.2)
+
+    def outranked(pixels):
+        return np.maximum(generous(pixels), 1.0 * (tiny.indices(pixels)[:, None] == [-1, 0, -1]))
+
+    def with_a_lesser_tag(pixels):
+        return expit(np.hstack([own(pixels), own(pixels)[:, :1] / 2]))
+
+    unlabelled = ImageSet.from_arrays(PIXELS)
+    assert check_single_label("mine", parse_source(generous), IMAGES) is None
+    for model, images in [(generous, unlabelled), (outranked, IMAGES), (with_a_lesser_tag, IMAGES)]:
+        with pytest.raises(sp.InputError, match=r"single_label=true.*logarithm"):
+            check_single_label("mine", parse_source(model), images)
+    logarithm = parse_source(lambda pixels: np.log(generous(pixels)))
+    assert check_single_label("mine", logarithm, unlabelled) is None
+
+
+@pytest.mark.parametrize("count", [4, 100])
+def test_one_constant_answer_is_never_above_chance(count):
+    labels = np.minimum(np.arange(count), 1)
+    with pytest.raises(sp.InputError, match="the same answer"):
+        check_above_chance("mine", labels, np.ones_like(labels), 2)
+    assert check_above_chance("mine", labels[1:], labels[1:], 2) is None
 
 
 def test_a_rare_tag_that_implies_another_is_told_from_scattered_errors():
@@ -155,7 +183,24 @@ def test_a_forgotten_convention_is_spelt_out(tmp_path, prepare, settings):
     with pytest.raises(sp.InputError, match=re.escape(f"as {file}:size=16,{settings} ")):
         check(f"{file}:size=16")
     assert check(f"{file}:{settings}") is None
-    assert check(f"{file}:scale=1") is None
+    assert check(f"{file}:scale=1,mean=0,std=1,bgr=false") is None
+
+
+@pytest.mark.parametrize(
+    ("prepare", "given", "forgotten"),
+    [
+        (lambda x: (x[:, ::-1] - 0.4) / 0.2, "mean=0.4,std=0.2", "bgr=true"),
+        (lambda x: 255 * x - 100, "mean=100", "scale=255"),
+        (lambda x: 2 * x[:, ::-1] - 1, "bgr=true", "mean=0.5,std=0.5"),
+        (lambda x: 2 * x - 1, "scale=255", "mean=127.5,std=127.5"),
+    ],
+)
+def test_the_settings_that_were_not_given_are_still_tried(tmp_path, prepare, given, forgotten):
+    file = save_nearest_colour(tmp_path / "m.onnx", prepare)
+    with pytest.raises(sp.InputError, match=re.escape(f"as {file}:{given},{forgotten} ")) as error:
+        check(f"{file}:{given}")
+    assert check(f"{file}:{given},{forgotten}") is None
+    assert check(str(error.value).rpartition(" ")[2]) is None
 
 
 def test_a_sound_file_goes_on_even_if_it_errs(tmp_path):

@@ -8,7 +8,10 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+import transformers
 from onnx import TensorProto, helper, numpy_helper
+from PIL import Image
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
@@ -22,11 +25,14 @@ import tiny
 from checkpoints import save_resnet
 from driving import as_floats
 from spillover.data.classes import Classes
+from spillover.data.imageset import ImageSet
 from spillover.models.hubs.architectures import imagenet_classes
 from spillover.models.hubs.headless import timm_has_classifier
 from spillover.models.network import frozen_copy
 from spillover.sources.catalogue import parse_source
+from spillover.sources.checks.multi_label import check_single_label
 from spillover.sources.inspection import Inspector
+from spillover.sources.kinds.onnx_outputs import answering_outputs
 
 PIXELS, LABELS = tiny.make_images(12)
 IMAGES = as_floats(PIXELS).contiguous()
@@ -82,6 +88,7 @@ def test_a_multi_label_configuration_is_refused(tmp_path, capfd):
     spec, _ = save_resnet(tmp_path / "tags", problem_type="multi_label_classification")
     with pytest.raises(sp.InputError, match="multi-label"):
         sp.load_model(spec)
+    assert sp.load_model(f"{spec}:single_label=true").classes.count == 3
     spec, _ = save_resnet(tmp_path / "one", problem_type="multi_label_classification", num_labels=1)
     capfd.readouterr()
     assert sp.load_model(spec).classes.count == 2
@@ -129,6 +136,12 @@ def plain(classes=3):
     "arrange",
     [
         lambda logits, features, aux: (logits, features),
+        lambda logits, features, aux: (logits, features.detach()),
+        lambda logits, features, aux: (logits, aux.detach()),
+        lambda logits, features, aux: (logits, aux.repeat(1, 2)),
+        lambda logits, features, aux: (logits, logits.softmax(1).amax(1), torch.zeros(1)),
+        lambda logits, features, aux: {"score": logits.softmax(1).amax(1), "out": logits},
+        lambda logits, features, aux: (logits.argmax(1), logits.amax(1), logits),
         lambda logits, features, aux: [logits, F.normalize(features), logits.softmax(1)],
         lambda logits, features, aux: (features[..., None].expand(-1, -1, 2), logits, aux.sum()),
         lambda logits, features, aux: (logits.argmax(1), logits),
@@ -140,6 +153,28 @@ def plain(classes=3):
 def test_a_modules_scores_are_found_among_its_outputs(arrange):
     with torch.no_grad():
         assert torch.equal(frozen_copy(Heads(arrange), IMAGES[:1])(IMAGES), plain()(IMAGES))
+    check_single_label("mine", parse_source(Heads(arrange)), own_answers(labelled=False))
+
+
+def own_answers(labelled=True):
+    """Images that the main head gets right."""
+    pixels = tiny.make_images(40)[0]
+    labels = plain()(as_floats(pixels)).argmax(1).numpy()
+    return ImageSet.from_arrays(pixels, labels if labelled else None)
+
+
+def test_accuracy_vouches_for_a_first_head_beside_a_second():
+    source = parse_source(Heads(lambda logits, _, aux: (logits, aux)))
+    assert check_single_label("mine", source, own_answers()) is None
+    with pytest.raises(sp.InputError, match="cannot tell which"):
+        check_single_label("mine", source, own_answers(labelled=False))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_labels_with_their_confidence_are_not_scores(classes):
+    for top in (lambda s: s.max(1)[::-1], lambda s: s.topk(2)[::-1]):
+        with pytest.raises(sp.InputError, match="their confidence"):
+            frozen_copy(Heads(lambda logits, *_, top=top: top(logits), classes), IMAGES[:1])
 
 
 @pytest.mark.parametrize(
@@ -148,12 +183,15 @@ def test_a_modules_scores_are_found_among_its_outputs(arrange):
         lambda logits, features, aux: (features, logits),
         lambda logits, features, aux: (features, logits.detach()),
         lambda logits, features, aux: (aux, logits),
+        lambda logits, features, aux: (aux, logits.detach()),
+        lambda logits, features, aux: (aux.repeat(1, 2), logits),
+        lambda logits, features, aux: (logits.softmax(1).amax(1), logits),
         lambda logits, features, aux: {"a": aux, "b": logits},
     ],
 )
 def test_outputs_that_leave_doubt_are_refused(arrange):
     with pytest.raises(sp.InputError, match="cannot tell which"):
-        frozen_copy(Heads(arrange), IMAGES[:1])
+        check_single_label("mine", parse_source(Heads(arrange)), own_answers())
 
 
 @pytest.mark.parametrize("classes", [1, 2, 3])
@@ -213,7 +251,7 @@ def scores_of(spec):
         (["Identity:0", "Identity_1:0"], ":output=1", 1),
         (["190", "191"], "", None),
         (["logits", "logits_1"], "", None),
-        (["image_embeds"], "", None),
+        (["feature_net/dense"], "", 0),
         (["logits"], ":output=absent", None),
     ],
 )
@@ -225,6 +263,62 @@ def test_an_onnx_output_is_chosen_only_beyond_doubt(tmp_path, names, settings, c
     else:
         found = scores_of(f"{tmp_path / 'm.onnx'}{settings}")
         np.testing.assert_allclose(found, expected[chosen], atol=1e-3)
+
+
+def test_an_oddly_named_output_needs_its_width_or_accuracy_to_vouch_for_it(tmp_path):
+    (scores,) = save_outputs(tmp_path / "m.onnx", ["image_embeds"])
+    source = parse_source(str(tmp_path / "m.onnx"))
+    assert check_single_label("mine", source, ImageSet.from_arrays(PIXELS, LABELS)) is None
+    for labels in (None, (scores.argmax(1) == 0).astype(int)):
+        with pytest.raises(sp.InputError, match=r"image_embeds.*output="):
+            check_single_label("mine", source, ImageSet.from_arrays(PIXELS, labels))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [
+        ("output score", ["output"]),
+        ("label probability", ["label"]),
+        ("label output", ["output"]),
+        ("label probability output features", ["output"]),
+        ("score features", ["features", "score"]),
+        ("classes scores", []),
+    ],
+)
+def test_an_onnx_confidence_is_not_its_scores(classes, names, chosen):
+    random = np.random.default_rng(0)
+    scores = softmax(random.normal(size=(8, classes)), 1)
+    top = scores.max(1, keepdims=True)
+    rows = {"output": scores, "score": top, "probability": top, "label": scores.argmax(1)[:, None]}
+    rows |= {"classes": np.argsort(-scores), "scores": -np.sort(-scores)}
+    rows["features"] = random.normal(size=(8, 5))
+    assert answering_outputs({name: rows[name] for name in names.split()}) == chosen
+
+
+def test_an_onnx_probability_that_decides_the_label_is_its_score():
+    chances = np.linspace(0.1, 0.9, 8)[:, None]
+    assert answering_outputs({"label": (chances > 0.5).astype(int), "p": chances}) == ["p"]
+
+
+def test_a_one_channel_checkpoint_sees_what_its_processor_makes_of_grey(tmp_path):
+    processor = transformers.ViTImageProcessor(size=24, image_mean=[0.4], image_std=[0.2])
+    spec, model = save_resnet(tmp_path, processor, num_channels=1)
+    greys = [Image.fromarray(image).convert("L") for image in PIXELS]
+    expected = model(**processor(greys, return_tensors="pt")).logits
+    torch.testing.assert_close(sp.load_model(spec)(IMAGES), expected, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("lost", "cause"),
+    [("preprocessor_config.json", "no readable preprocessor"), ("model.safetensors", "folder")],
+)
+def test_a_local_checkpoint_is_not_blamed_on_the_connection(tmp_path, lost, cause):
+    spec, _ = save_resnet(tmp_path)
+    (tmp_path / lost).unlink()
+    with pytest.raises(sp.InputError, match=cause) as error:
+        sp.load_model(spec)
+    assert "connection" not in str(error.value)
 
 
 def test_a_squeezed_onnx_output_is_one_row(tmp_path):

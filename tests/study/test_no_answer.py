@@ -18,7 +18,7 @@ from spillover.support.randomness import Draws
 
 PIXELS, LABELS = tiny.make_images(6)
 FAILURES = [
-    *[(tiny.indices, blank) for blank in (None, -1, np.nan, "timeout")],
+    *[(tiny.indices, blank) for blank in (None, -1, np.nan, "timeout", 3, 503, False)],
     *[(tiny.names, blank) for blank in (None, "", "I cannot help with that.", -1, np.nan)],
     *[(tiny.scores, blank) for blank in (None, [], np.nan, "error", [None] * 3)],
     *[(tiny.scores, [value] * 3) for value in (np.nan, np.inf, -np.inf, 0.0)],
@@ -51,7 +51,22 @@ def test_every_way_of_failing_is_no_answer(function, blank, lost, chunk):
 def test_a_class_that_the_data_lacks_is_still_an_answer():
     replies = ["goldfish", "n01443537", "Bee", "503", "dunno", None]
     assert list(classifier(lambda _: replies).predict(PIXELS)) == [3, 3, 1, *[NO_ANSWER] * 3]
-    assert list(classifier(lambda _: [7, None] * 3).predict(PIXELS)) == [3, NO_ANSWER] * 3
+    numbered = FunctionClassifier(BlackBox(lambda _: [7, None] * 3), Classes(3), (16, 16))
+    assert list(numbered.predict(PIXELS)) == [3, NO_ANSWER] * 3
+    assert set(classifier(lambda _: np.eye(1000)[[7] * 6]).predict(PIXELS)) == {7}
+
+
+@pytest.mark.parametrize(
+    ("replies", "expected"),
+    [
+        ([True, False, None], [1, 0, NO_ANSWER]),
+        (np.array([True, False, True]), [1, 0, 1]),
+        ([1, False, 0], [1, NO_ANSWER, 0]),
+    ],
+)
+def test_true_and_false_are_two_classes_unless_numbers_come_too(replies, expected):
+    model = FunctionClassifier(BlackBox(lambda _: replies), Classes(2), (16, 16))
+    assert list(model.predict(PIXELS[:3])) == expected
 
 
 @pytest.mark.parametrize("defence", ["randp:passes=3", "smoothing:copies=11", "nips-r3", "jpeg"])

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from spillover.data.classes import Classes
 from spillover.models.classifier import trial_images
 from spillover.models.kernels.direct import separable
-from spillover.models.outputs import candidates_in, is_made_from
+from spillover.models.outputs import candidates_in
 from spillover.models.preparation.framing import framing_of, output_size
 from spillover.models.preparation.processors import Processor
-from spillover.support.errors import InputError, ModelError
+from spillover.support.errors import ModelError
 from spillover.support.randomness import private_global_state
 
 Size = tuple[int, int]
@@ -52,16 +52,18 @@ class Network(nn.Module):
         self.processed_size = processor and output_size(processor)
         self.width: int | None = None
         """How many scores the backbone gives an image, once it has been tried."""
+        self.has_rivals = False
+        """Whether it has further outputs that could be scores."""
         self.layout = torch.contiguous_format
         self.autocasts = False
-        self.takes_grey = False
+        self.takes_grey = bool(processor and processor.grey)
         self.gives_probabilities = False
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values).view(1, -1, 1, 1), persistent=False)
 
     def forward(self, images: Tensor, size: Size | None = None) -> Tensor:
         """Logits of N×3×H×W images, seen at `size` in place of the usual input size if given."""
-        scores = next(iter(candidates_in(self._output(images, size)).values())).to(images.dtype)
+        scores = next(iter(self.outputs(images, size).values())).to(images.dtype)
         count = images.shape[0]
         if scores.ndim < 2:
             # `squeeze` drops the axis of a single image, or of a single score.
@@ -77,15 +79,16 @@ class Network(nn.Module):
             return scores.clamp_min(torch.finfo(scores.dtype).tiny).log()
         return scores
 
-    def _output(self, images: Tensor, size: Size | None = None) -> Any:
-        if self.takes_grey:
-            red, green, blue = images.split(1, 1)
-            images = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
+    def outputs(self, images: Tensor, size: Size | None = None) -> dict[str, Tensor]:
+        """Those of the backbone's that could be scores, by name. The first is taken."""
         # Only our own copies leave plain torch, since a user may trace or export this module.
         is_fast_copy = self.layout == torch.channels_last
         inputs = (
             self._framed(images, size or self.input_size, is_fast_copy) - self.mean
         ) / self.std
+        if self.takes_grey:
+            red, green, blue = inputs.split(1, 1)
+            inputs = LUMA[0] * red + LUMA[1] * green + LUMA[2] * blue
         if inputs.requires_grad and inputs.is_cpu and is_fast_copy:
             # With only three channels last, each step back to the images would go without vectors.
             inputs.register_hook(lambda slopes: slopes if slopes is None else slopes.contiguous())
@@ -93,8 +96,8 @@ class Network(nn.Module):
         if self.autocasts:
             # The cache of cast weights outlives a nested block, and would hide training's updates.
             with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
-                return self.backbone(inputs)
-        return self.backbone(inputs)
+                return candidates_in(self.backbone(inputs))
+        return candidates_in(self.backbone(inputs))
 
     def _framed(self, images: Tensor, size: Size | None, directly: bool) -> Tensor:
         if self.processor is None:
@@ -109,27 +112,11 @@ class Network(nn.Module):
         network = copy_module(self).eval().requires_grad_(False).to(sample.device, sample.dtype)
         if network.classes is None:
             scores = _first_scores(network, sample[:1])
-            network.width = network._only_scores(sample[:1]).numel()
+            first, *others = network.outputs(sample[:1]).values()
+            network.width, network.has_rivals = first.numel(), bool(others)
             network.classes = Classes(scores.shape[1])
             network.gives_probabilities = _are_probabilities(network, sample, scores)
         return network
-
-    def _only_scores(self, image: Tensor) -> Tensor:
-        """The output that `forward` takes, if none of the others could be the scores instead."""
-        found = candidates_in(self._output(image))
-        if len(found) > 1:
-            # A step through NumPy refuses gradients, and so leaves no graph to judge by.
-            with torch.enable_grad(), suppress(RuntimeError):
-                found = candidates_in(self._output(image.detach().requires_grad_()))
-        first, *others = found.values()
-        if all(is_made_from(first, other) for other in others):
-            return first
-        listed = ", ".join(f"{name} ({part.numel()} values)" for name, part in found.items())
-        raise InputError(
-            f"{type(self.backbone).__name__} has the outputs {listed}, and Spillover cannot tell "
-            "which are its class scores. Have it return only those, or a dict with them under "
-            '"logits".'
-        )
 
 
 def resize(images: Tensor, size: Size | None, directly: bool = False) -> Tensor:

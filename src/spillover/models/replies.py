@@ -35,7 +35,7 @@ class ReplyReader:
     """Whether a single score is class 1's probability, and not its logit."""
 
     def read(self, reply: Any, count: int) -> NDArray[Any]:
-        values = with_gaps(reply, count)
+        values = with_gaps(reply, count, binary=self.classes.count <= 2)
         if count == 1 and (not values.ndim or (values.ndim == 1 and values.dtype.kind == "f")):
             # `squeeze` drops the axis of a single image.
             values = values.reshape(1, -1)
@@ -53,6 +53,9 @@ class ReplyReader:
         if values.dtype.kind in "OUS":
             return np.fromiter(map(self._index_of, values.astype(str)), np.int64)
         named = (values >= 0) & np.isfinite(values)
+        if self.classes.names:
+            # Numbered data may lack the last classes. Past a list of names, it is an error code.
+            named &= values < self.classes.count
         known = np.minimum(values.astype(np.float64), self.classes.count)
         return np.where(named, known, NO_ANSWER).astype(np.int64)
 
@@ -79,17 +82,26 @@ class ReplyReader:
         return {name: index for index, name in enumerate(classes.names or ())}, folded
 
 
-def with_gaps(reply: Any, count: int) -> NDArray[Any]:
-    """A reply as an array. What is missing is NaN among scores, -1 among indices, or empty text."""
+def with_gaps(reply: Any, count: int, binary: bool = True) -> NDArray[Any]:
+    """A reply as an array. What is missing is NaN among scores, -1 among indices, or empty text.
+
+    True and False are answers only if there are two classes, and no other kind of answer.
+    """
     if reply is None:
         return np.full(count, "")
     if not isinstance(reply, list | tuple):
         array = as_array(reply)
+        if array.dtype.kind == "b" and array.size == count and not binary:
+            return np.full(count, "")
         if array.dtype.kind != "O" or not array.ndim:
             return array
         reply = array.tolist()
     items = [as_array("" if item is None else item) for item in reply]
-    items = [item if item.size else np.array("") for item in items]
+    flags_fail = not binary or any(item.dtype.kind in "iuf" and np.any(item >= 0) for item in items)
+    items = [
+        np.array("") if not item.size or (flags_fail and _is_a_flag(item)) else item
+        for item in items
+    ]
     texts = [item for item in items if item.dtype.kind in "US"]
     scores = [item for item in items if item.dtype.kind not in "US" and item.ndim]
     if not scores and not any(map(str, texts)):
@@ -102,6 +114,10 @@ def with_gaps(reply: Any, count: int) -> NDArray[Any]:
     missing = [item.dtype.kind in "US" or item.ndim < blank.ndim for item in items]
     rows = [blank if gone else item for item, gone in zip(items, missing, strict=True)]
     return np.array(rows, float if any(missing) or scores[0].dtype.kind == "O" else None)
+
+
+def _is_a_flag(item: NDArray[Any]) -> bool:
+    return item.dtype.kind == "b" and not item.ndim
 
 
 def joined(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -66,6 +66,9 @@ class Model(ABC):
         """The hash of each network's weights, so that a wrapped or joined one is recognised."""
         return set()
 
+    def check_output(self, images: ImageSet) -> None:  # noqa: B027
+        """Refuse it if clean images leave in doubt that the output in use is its class scores."""
+
     def raw_outputs(self, images: ImageSet) -> Iterator[Outputs]:
         """From pixels to the outputs as they are given, where those could be independent tags."""
         return iter(())

@@ -16,6 +16,7 @@ from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.hubs.headless import Headless
 from spillover.models.network import Network, frozen_copy
+from spillover.models.rivals import check_first_output
 from spillover.sources.interface import Model, Outputs
 from spillover.support.user_code.fingerprint import fingerprint
 
@@ -52,6 +53,11 @@ class ModuleModel(Model):
         module = self.module
         networks = members_of(module) if isinstance(module, Ensemble) else [module]
         return {_weights_of(network) for network in networks if network.state_dict()}
+
+    def check_output(self, images: ImageSet) -> None:
+        clean = to_images(images.read()).contiguous()
+        labels = images.labels if images.labelled else None
+        check_first_output(frozen_copy(self.module, clean[:1]), clean, labels)
 
     def raw_outputs(self, images: ImageSet) -> Iterator[Outputs]:
         for network in members_of(frozen_copy(self.module, to_images(images.take([0]).read()))):

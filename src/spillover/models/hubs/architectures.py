@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -39,6 +40,7 @@ class Architecture:
     """A Hugging Face model's configuration, with which it is rebuilt offline."""
     crop: bool = False
     """Whether a timm or torchvision network resizes and crops as its library does."""
+    single_label: bool = False
 
     def build(self) -> Network:
         family, _, name = self.name.partition(":")
@@ -117,7 +119,7 @@ class Architecture:
             if self.classes:
                 backbone = checkpoint.with_head(self.pretrained, self.classes)
             else:
-                backbone = checkpoint.as_published(self.pretrained)
+                backbone = checkpoint.as_published(self.pretrained, self.single_label)
             processor = checkpoint.processor()
         if backbone is None:
             return Headless(self.name, output_size(processor))
@@ -139,6 +141,11 @@ class Architecture:
             # The latter is how an architecture refuses a size.
             raise
         except Exception as error:
+            if self.name.startswith("hf:") and Path(self.name.removeprefix("hf:")).is_dir():
+                raise InputError(
+                    f"Could not build the model {self.name} ({describe(error)[:300]}). Name a "
+                    "folder that `save_pretrained` wrote."
+                ) from error
             raise InputError(
                 f"Could not download or build the model {self.name} ({describe(error)[:300]}). "
                 "Check its name and the connection, or choose another model."

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import timm
 
 from spillover.models.hubs.headless import timm_has_classifier
-from spillover.models.outputs import multi_label
+from spillover.models.outputs import SINGLE_LABEL, multi_label
 from spillover.models.preparation.processors import Processor
 from spillover.support.errors import InputError, import_extra
 
@@ -36,16 +37,26 @@ class Checkpoint:
     def processor(self) -> Processor:
         if self._wraps_timm:
             return Processor.of_timm(self._config.architecture, self._config.pretrained_cfg)
-        own = self._library.AutoImageProcessor.from_pretrained(self._name, **_SAFELY)
-        return Processor.of_transformers(own)
+        try:
+            own = self._library.AutoImageProcessor.from_pretrained(self._name, **_SAFELY)
+        except OSError as error:
+            if not Path(self._name).is_dir():
+                raise
+            raise InputError(
+                f"hf:{self._name} has no readable preprocessor_config.json, which says how the "
+                "model's images are resized and scaled. Save the image processor that it was "
+                "trained with into that folder, with `processor.save_pretrained`."
+            ) from error
+        return Processor.of_transformers(own, getattr(self._config, "num_channels", 3) == 1)
 
-    def as_published(self, pretrained: bool) -> Any:
+    def as_published(self, pretrained: bool, single_label: bool) -> Any:
         """The model with its own head, or None if it has none."""
         config = self._config
         # Transformers also gives these types to a binary classifier with one output.
         problem = config.problem_type if config.num_labels > 1 else None
-        if problem == "multi_label_classification":
-            raise multi_label(f"hf:{self._name}", f"its config.json has the problem_type {problem}")
+        if problem == "multi_label_classification" and not single_label:
+            evidence = f"its config.json has the problem_type {problem}"
+            raise multi_label(f"hf:{self._name}", evidence, SINGLE_LABEL)
         if problem == "regression":
             return None
         if not config.num_labels or (self._wraps_timm and self._has_timms_embedding()):

@@ -39,6 +39,8 @@ class NetworkSettings:
     """Training adds uniform noise of up to this size, with pixels in [0, 1]."""
     crop: bool | None = None
     """Whether a timm or torchvision network resizes and crops as its library does."""
+    single_label: bool = False
+    """Whether the top score is the answer, though a Hugging Face model is marked as multi-label."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,8 @@ class NamedNetwork:
 
     def architecture(self, classes: int | None = None) -> Architecture:
         size = (self.settings.size,) * 2 if self.settings.size else None
-        return Architecture(
-            self.name, self.pretrained, classes, size, crop=bool(self.settings.crop)
-        )
+        crop, single = bool(self.settings.crop), self.settings.single_label
+        return Architecture(self.name, self.pretrained, classes, size, None, crop, single)
 
     def load(self) -> Network:
         try:

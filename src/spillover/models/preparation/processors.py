@@ -24,10 +24,12 @@ class Processor:
     """The processor's class in transformers, else the model's name."""
     settings: str = "{}"
     """As JSON."""
+    grey: bool = False
+    """Whether the model takes one channel. Each of an image's three is then processed alone."""
 
     @classmethod
-    def of_transformers(cls, processor: Any) -> Self:
-        return cls("transformers", type(processor).__name__, processor.to_json_string())
+    def of_transformers(cls, processor: Any, grey: bool = False) -> Self:
+        return cls("transformers", type(processor).__name__, processor.to_json_string(), grey)
 
     @classmethod
     def of_timm(cls, name: str, pretrained_cfg: dict[str, Any]) -> Self:
@@ -35,14 +37,18 @@ class Processor:
 
     def process(self, pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
         """What the model is given for an H×W×3 image, as 3×h×w."""
+        parts = pixels.transpose(2, 0, 1) if self.grey else [pixels]
         try:
-            values = np.asarray(_built(self)(Image.fromarray(pixels))).astype(np.float64)
+            results = [np.asarray(_built(self)(Image.fromarray(part))) for part in parts]
+            values = np.concatenate(results).astype(np.float64)
         except InputError:
             raise
         except Exception as error:
-            raise self.unusable(f"it fails on a colour image: {describe(error)[:200]}") from error
+            raise self.unusable(f"it fails on a test image: {describe(error)[:200]}") from error
         if values.ndim != 3 or len(values) != 3:
-            raise self.unusable(f"it gives an array of shape {values.shape}, not a colour image")
+            raise self.unusable(
+                f"it gives the shape {results[0].shape}, which the model does not take"
+            )
         return values
 
     def unusable(self, cause: str) -> InputError:

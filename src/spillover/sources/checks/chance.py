@@ -10,7 +10,6 @@ from spillover.support.errors import InputError
 # The share of the way from chance to perfect that a model must come.
 _MARGIN = 0.05
 _CONVINCING = 0.4
-_FEWEST_FOR_A_PATTERN = 10
 _FEWEST_IN_A_CLASS = 4
 
 
@@ -20,8 +19,14 @@ def check_above_chance(
     if classes < 2:
         return
     accuracy = float(np.mean(labels == predictions))
-    one_answer = len(set(predictions)) == 1 and len(labels) >= _FEWEST_FOR_A_PATTERN
-    if accuracy > (1 + _MARGIN * (classes - 1)) / classes and not (one_answer and accuracy < 0.9):
+    if len(set(predictions)) == 1 < len(set(labels)):
+        raise InputError(
+            f"{name} gives the same answer on all {len(labels)} clean images, which is no better "
+            "than guessing, so success rates would mean nothing. Check that it returns a score "
+            "for each class, and not the confidence of its top class. "
+            f"{_likely_cause(labels, predictions)} To go on all the same, add --allow-chance."
+        )
+    if accuracy > (1 + _MARGIN * (classes - 1)) / classes:
         if swapped := _systematic_swap(labels, predictions):
             raise InputError(
                 f"{name} gets {accuracy:.1%} of {len(labels)} clean images right, but it nearly "
@@ -69,8 +74,8 @@ def _likely_cause(labels: NDArray[np.int64], predictions: NDArray[np.int64]) -> 
             )
     return (
         "Check that the model takes images in [0, 1] and normalises them itself, that the labels "
-        "count from 0 (else add --label-base 1), and that the class order is the model's. A "
-        "network for other classes needs --train."
+        "count from 0 (else add --label-base 1), and that the class order is the model's. An "
+        "embedding will not do, and a network for other classes needs --train."
     )
 
 

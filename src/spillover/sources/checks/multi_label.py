@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillover.data.imageset import ImageSet
-from spillover.models.outputs import multi_label
+from spillover.models.outputs import SINGLE_LABEL, multi_label
 from spillover.sources.interface import Outputs, Source
 from spillover.support.errors import ModelError, blaming_the_model
 
@@ -19,6 +19,7 @@ _ON, _SURELY_ON = 0.55, 0.9
 _FEWEST_IMAGES, _FEWEST_WITH_A_TAG = 2, 4
 # Some tag is off somewhere. Cosine similarities may all be high.
 _OFF = 0.25
+_MOSTLY = 0.75
 
 
 def check_single_label(name: str, source: Source, images: ImageSet) -> None:
@@ -27,9 +28,13 @@ def check_single_label(name: str, source: Source, images: ImageSet) -> None:
         return
     # A model that fails is reported when it is scored.
     with suppress(ModelError), blaming_the_model():
-        for score in source.load().raw_outputs(images):
-            if evidence := evidence_of_tags(_bounded_scores(score, images.head(_IMAGES))):
-                raise multi_label(name, evidence)
+        model, images = source.load(), images.head(_IMAGES)
+        model.check_output(images)
+        for score in model.raw_outputs(images):
+            scores = _bounded_scores(score, images)
+            evidence = evidence_of_tags(scores[np.isfinite(scores).all(1)])
+            if evidence and not (images.labelled and _top_is_the_label(scores, images)):
+                raise multi_label(name, evidence, SINGLE_LABEL)
 
 
 def evidence_of_tags(scores: Tags) -> str | None:
@@ -49,16 +54,28 @@ def evidence_of_tags(scores: Tags) -> str | None:
     )
 
 
+def _top_is_the_label(scores: Tags, images: ImageSet) -> bool:
+    """As it is for a model that was trained one-vs-rest, or whose logits end in a sigmoid.
+
+    A tag that is none of the data's classes, or a class that another always hides, is not theirs.
+    """
+    on, is_label = scores > _ON, images.labels[:, None] == np.arange(scores.shape[1])
+    found = (on & is_label).sum(0)
+    on_top = (on & is_label & (scores > np.sort(scores)[:, -2:-1])).sum(0)
+    extra = on[:, images.classes.count :].sum(0) >= _FEWEST_WITH_A_TAG
+    hidden = (found >= _FEWEST_WITH_A_TAG) & (on_top == 0)
+    return bool(on_top.sum() > _MOSTLY * found.sum() and not extra.any() and not hidden.any())
+
+
 def _bounded_scores(score: Outputs, images: ImageSet) -> Tags:
-    """The rows that hold an answer, or none as soon as they are plainly something else."""
+    """A row for each image, or none as soon as they are plainly something else."""
     rows = []
     for batch in images.batches(_AT_ONCE):
-        found = score(batch.read())
+        rows.append(found := score(batch.read()))
         if found.ndim == 1:
             return np.empty((0, 2))
         found = found[np.isfinite(found).all(1)]
         is_softmax = np.allclose(found.sum(1), 1, atol=1e-4) and np.any(found.max(1) < 0.9)
         if is_softmax or np.any((found < 0) | (found > 1)):
             return np.empty((0, 2))
-        rows.append(found)
     return np.concatenate(rows)

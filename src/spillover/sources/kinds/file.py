@@ -13,7 +13,6 @@ from spillover.support.errors import InputError
 from spillover.support.specs import configure, split_settings
 
 _Stamp = tuple[int, int, int] | None
-_SCALING = ("scale", "mean", "std", "bgr")
 
 
 @dataclass(frozen=True)
@@ -60,15 +59,19 @@ class FileSource(Source):
         return self.digest
 
     def conventions(self) -> Conventions | None:
-        if any(getattr(self.settings, name, None) is not None for name in _SCALING):
-            return None
         as_it_is, scalings = self._usual_scalings()
-        start = self.spec + ("," if split_settings(self.spec)[1] else ":")
         others: dict[str, Source] = {}
-        for spec in (start + scaling for scaling in scalings):
-            settings = configure(self.defaults, split_settings(spec)[1], spec)
-            others[spec] = replace(self, settings=settings)
-        return Conventions(start + as_it_is, others)
+        for spec in map(self._completed, scalings):
+            if spec != self.spec:
+                settings = configure(self.defaults, split_settings(spec)[1], spec)
+                others[spec] = replace(self, settings=settings)
+        return Conventions(self._completed(as_it_is), others) if others else None
+
+    def _completed(self, scaling: str) -> str:
+        """Its spec, with those of these settings that it does not give itself."""
+        given = split_settings(self.spec)[1]
+        added = [pair for pair in scaling.split(",") if pair.partition("=")[0] not in given]
+        return self.spec + ("," if given else ":") + ",".join(added) if added else self.spec
 
     @property
     def runs_users_code(self) -> bool:
