@@ -1,6 +1,9 @@
+from collections import UserList
 from io import BytesIO
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import tifffile
 from PIL import Image
@@ -64,6 +67,7 @@ def with_maximum(values, maximum):
         pytest.param(saved(deep(LEVELS, 65535, "i4"), "TIFF"), LEVELS, id="16 in 32"),
         pytest.param(tiff(deep(DARK, 1, "f4")), DARK, id="floats"),
         pytest.param(tiff(np.zeros((16, 16), "u4")), LEVELS * 0, id="black"),
+        pytest.param(tiff((LEVELS % 2).astype("f4")), LEVELS % 2 * 255, id="mask"),
         pytest.param(
             tiff(deep(LEVELS, 65535, "u2"), photometric="miniswhite"), 255 - LEVELS, id="inverted"
         ),
@@ -82,6 +86,7 @@ def test_deep_images_are_scaled_as_their_files_say(file, levels):
         pytest.param(with_maximum(deep(LEVELS, 4000, "u2"), 3995), id="its own maximum"),
         pytest.param(b"P5 16 16 65535 " + LEVELS.astype(">u2").tobytes(), id="8 in 16"),
         pytest.param(saved(LEVELS.astype("i4"), "TIFF"), id="8 in 32"),
+        pytest.param(tiff(deep(LEVELS, 4095, "i2")), id="12 in 15"),
         pytest.param(tiff(deep(LEVELS, 2**24 - 1, "u4")), id="24 in 32"),
         pytest.param(tiff(np.dstack([deep(LEVELS, 4095, "u2")] * 3)), id="colour"),
         pytest.param(tiff(LEVELS.astype("i2") * 100 - 1000), id="negative"),
@@ -95,17 +100,41 @@ def test_an_unclear_range_is_refused(file):
         decode(file, "scan.tif")
 
 
-def test_a_dark_image_takes_the_white_of_its_data(tmp_path):
-    for name, levels in (("a", LEVELS), ("b", DARK), ("c", LEVELS)):
-        (tmp_path / f"{name}.png").write_bytes(saved(deep(levels, 65535, "u2"), "PNG"))
-    assert np.array_equal(load_images(tmp_path).take([1]).read()[0, ..., 0], DARK)
+@pytest.fixture(params=["folder", "parquet", "dataset"])
+def read(request, tmp_path):
+    def read(*images):
+        files = [saved(image, "PNG") for image in images]
+        if request.param == "dataset":
+            return open_images(UserList((Image.fromarray(image), 0) for image in images)).read()
+        if request.param == "parquet":
+            pq.write_table(
+                pa.table({"image": files, "label": [0] * len(files)}), tmp_path / "a.parquet"
+            )
+        else:
+            for row, file in enumerate(files):
+                (tmp_path / f"{row}.png").write_bytes(file)
+        return load_images(tmp_path).read()
+
+    return read
 
 
-def test_one_bright_image_does_not_vouch_for_12_bit_data(tmp_path):
-    for name, white in (("a", 65535), ("b", 4095), ("c", 4095)):
-        (tmp_path / f"{name}.png").write_bytes(saved(deep(LEVELS, white, "u2"), "PNG"))
-    with pytest.raises(InputError, match=r"b\.png has values from 0 to 4,090"):
-        load_images(tmp_path).read()
+@pytest.mark.parametrize(
+    "levels", [[DARK] * 3, [LEVELS, DARK, DARK], [LEVELS, DARK, LEVELS // 32, LEVELS, LEVELS * 0]]
+)
+def test_dark_16_bit_data_is_read_as_it_is(read, levels):
+    assert np.array_equal(read(*(deep(each, 65535, "u2") for each in levels))[..., 0], levels)
+
+
+@pytest.mark.parametrize(
+    "whites", [[65535, 4095, 4095], [65535] * 7 + [4095], [3000, 65535] * 4, [16383] * 3]
+)
+@pytest.mark.parametrize("hot", [[], [40000], [65535] * 9])
+def test_nothing_vouches_for_data_of_fewer_bits(read, whites, hot):
+    images = [deep(LEVELS, white, "u2") for white in whites]
+    for image in images:
+        image[0, : len(hot)] = hot
+    with pytest.raises(InputError, match="such as 12 in 16"):
+        read(*images)
 
 
 def test_deep_arrays_are_refused():

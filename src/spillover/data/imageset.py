@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from spillover.data.classes import Classes, match_training_classes
+from spillover.data.decoding.depth import is_nearly_black
 from spillover.data.decoding.pixels import fit
 from spillover.data.files import clashes
 from spillover.data.labels import read_labels
@@ -24,13 +25,15 @@ class Scanned(NamedTuple):
     size: tuple[int, int]
     grey: bool
     """Whether its three channels are equal."""
+    nearly_black: bool
 
     @classmethod
     def of(cls, pixels: NDArray[np.uint8]) -> "Scanned":
         height, width, _ = pixels.shape
         red, green, blue = pixels.transpose(2, 0, 1)
         grey = np.array_equal(red, green) and np.array_equal(red, blue)
-        return cls(digest(f"{height}x{width}:".encode(), pixels), (height, width), grey)
+        content = digest(f"{height}x{width}:".encode(), pixels)
+        return cls(content, (height, width), grey, is_nearly_black(pixels))
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,12 +22,16 @@ class ScannedImages:
     own_sizes: frozenset[Size]
     grey: bool
     """Whether every image that was read is grey. A part of colour data stays colour data."""
+    nearly_black: list[str]
+    """The ids of those that were read and show next to nothing."""
 
     @classmethod
     def of(cls, images: ImageSet, scans: Sequence[Scanned] | None = None) -> Self:
         scans = list(images.scan()) if scans is None else scans
         sizes = frozenset(scan.size for scan in scans)
-        return cls(images, [scan.digest for scan in scans], sizes, all(scan.grey for scan in scans))
+        digests, grey = [scan.digest for scan in scans], all(scan.grey for scan in scans)
+        dark = [name for name, scan in zip(images.ids, scans, strict=True) if scan.nearly_black]
+        return cls(images, digests, sizes, grey, dark)
 
     def __len__(self) -> int:
         return len(self.set)

@@ -6,6 +6,7 @@ it is. Such an image is read only if the rest of its data shows the range.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -19,8 +20,12 @@ _WHITE_16 = 65535
 _SIGNED, _WHITE_IS_ZERO = (2,), 0
 _MAX_SAMPLE_VALUES = (341, Tag.MaxSampleValue)
 _USUAL_WHITES = [2**bits - 1 for bits in range(8, 33)]
-# Below this share of the range, values may be of 14 bits in 16, or for floats, of 12 in 16.
-_FAINT_INTEGERS, _FAINT_FLOATS = 1 / 4, 1 / 16
+_WHITE_12, _WHITE_14 = 4095, 16383
+# Values that end this near to the white of a lesser depth are probably of that depth.
+_NEAR = 0.97
+_PIXELS_PER_HOT_ONE = 1000
+_DARK_LEVEL = 32
+_VOUCHING_SHARE = 3 / 4
 
 
 class UnclearRange(InputError):
@@ -79,11 +84,27 @@ class DeepImage:
         whites = (full, _WHITE_16) if full > _WHITE_16 else (full,)
         return cls(values, whites, bits == 12, inverted)
 
-    def filled_white(self) -> int | None:
-        """The white that this image's values come near to, if any."""
-        faint = _FAINT_FLOATS if self.values.dtype.kind == "f" else _FAINT_INTEGERS
-        peak = float(self.values.max())
-        return next((white for white in self.whites if faint < peak / white < 255.5 / 255), None)
+    @cached_property
+    def peak(self) -> float:
+        """The highest value, but for hot pixels and burnt-in marks, which ignore the depth."""
+        values = np.atleast_3d(self.values).max(2).ravel()
+        values = np.where(np.isin(values, self.whites), 0, values)
+        place = max(values.size - 1 - _hot_pixels(values.size), 0)
+        return float(np.partition(values, place)[place])
+
+    def ends_at(self, white: int) -> bool:
+        return not self.stated and _NEAR * white < self.peak <= white
+
+    def shown_white(self) -> int | None:
+        """The white that this image shows by itself, if any."""
+        if self.stated:
+            return self.whites[0]
+        if self.values.dtype.kind != "f" and (
+            0 < self.peak <= _WHITE_12 or self.ends_at(_WHITE_14)
+        ):
+            return None
+        peak = self.peak or float(self.values.max())
+        return next((white for white in self.whites if 1 / 16 < peak / white < 255.5 / 255), None)
 
     def levels(self, usual_white: int | None) -> NDArray[np.uint8]:
         white = self._white(usual_white)
@@ -98,14 +119,14 @@ class DeepImage:
         full = self.whites[0]
         if self.stated or not 0 <= self.values.min() <= self.values.max() <= full:
             return full
-        if white := self.filled_white():
+        if white := self.shown_white():
             return white
         # Black, and 8-bit greys that were widened, leave no doubt.
         if self.values.ndim == 2 and not (self.values % 257).any():
             return min(white for white in self.whites if white >= self.values.max())
         raise self._unclear(
-            f"are nearly black if {full:,} is white. They may have fewer bits than their file, "
-            "such as 12 in 16, and it does not say how many"
+            f"are, hot pixels aside, very dark if {full:,} is white. They may have fewer bits "
+            "than their file, such as 12 in 16, and it does not say how many"
         )
 
     def _unclear(self, why: str) -> UnclearRange:
@@ -113,7 +134,23 @@ class DeepImage:
         return UnclearRange(f"has values from {low:,.7g} to {high:,.7g}, which {why}")
 
 
-def usual_white(whites: Iterable[int | None]) -> int | None:
-    """The white that at least half of some images come near to."""
-    found = list(whites)
-    return next((white for white in found if white and 2 * found.count(white) >= len(found)), None)
+def usual_white(sample: Iterable[DeepImage]) -> int | None:
+    """The white that most of a sample shows, unless some of it evidently has 12 bits."""
+    whites = []
+    for image in sample:
+        if image.ends_at(_WHITE_12):
+            return None
+        # A black image is black at any depth.
+        if image.values.any():
+            whites.append(image.shown_white())
+    enough = _VOUCHING_SHARE * len(whites)
+    return next((white for white in whites if white and whites.count(white) >= enough), None)
+
+
+def is_nearly_black(pixels: NDArray[np.uint8]) -> bool:
+    """Whether H×W×3 pixels show next to nothing, hot ones aside."""
+    return bool(np.count_nonzero(pixels >= _DARK_LEVEL) <= 3 * _hot_pixels(pixels.size // 3))
+
+
+def _hot_pixels(pixels: int) -> int:
+    return 1 + pixels // _PIXELS_PER_HOT_ONE

@@ -24,7 +24,7 @@ _TOO_LARGE = Image.DecompressionBombError, Image.DecompressionBombWarning
 # Below this many values, handing an image to a thread costs more than decoding it.
 WORTH_A_THREAD = 3 * 128 * 128
 _JPEG_START = b"\xff\xd8\xff"
-_FILES_TRIED = 16
+FILES_TRIED = 16
 # An image that would cover this many times the size is so thin that only its middle is enlarged.
 _MOST_ENLARGED = 32
 _OR_MOVE = "or move it out of the data."
@@ -47,15 +47,22 @@ def decode_all(
             yield from stream_in_threads(lambda file: decode(*file, white), waiting)
 
 
-def white_of(paths: Sequence[str]) -> int | None:
+def white_of(files: Sequence[File]) -> int | None:
     """What stands for white in the files of more than 8 bits, judging by a few from all over."""
-    whites = []
-    for path in paths[:: len(paths) // _FILES_TRIED + 1]:
-        # A bad file is named when its turn comes.
-        with suppress(InputError), opened(path, path) as image:
-            if is_deep(image):
-                whites.append(DeepImage.of(image).filled_white())
-    return usual_white(whites)
+
+    def sample() -> Iterator[DeepImage]:
+        for row in rows_to_try(len(files)):
+            # A bad file is named when its turn comes.
+            with suppress(InputError), opened(files[row], "") as image:
+                if is_deep(image):
+                    yield DeepImage.of(image)
+
+    return usual_white(sample())
+
+
+def rows_to_try(count: int) -> range:
+    # An odd step meets both of two kinds that alternate.
+    return range(0, count, count // FILES_TRIED | 1)
 
 
 @contextmanager

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from spillover.data.decoding.depth import UnclearRange
-from spillover.data.decoding.pixels import as_rgb
+from spillover.data.decoding.depth import DeepImage, UnclearRange, is_deep, usual_white
+from spillover.data.decoding.pixels import as_rgb, rows_to_try
 from spillover.data.imageset import ImageSet, row_ids
 from spillover.data.readers import huggingface
 from spillover.data.readers.columns import IMAGE_ARRAY, find_column
@@ -25,12 +26,14 @@ _TORCH = "torch.utils.data.dataset"
 class DatasetStore:
     dataset: Any
     rows: NDArray[np.int64]
+    white: int | None = None
+    """As in `FileStore`."""
 
     def take(self, indices: NDArray[np.int64]) -> "DatasetStore":
-        return DatasetStore(self.dataset, self.rows[indices])
+        return DatasetStore(self.dataset, self.rows[indices], self.white)
 
     def decoded(self) -> Decoded:
-        return enumerate(_pixels(self.dataset, row) for row in self.rows.tolist())
+        return enumerate(_pixels(self.dataset, row, self.white) for row in self.rows.tolist())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A dataset may be huge, or hold lambdas and open files, so only these images travel.
@@ -42,14 +45,15 @@ def read_dataset(dataset: Any, label_base: int | None) -> ImageSet:
     source, count = type(dataset).__name__, len(dataset)
     if not count:
         raise InputError(f"The {source} is empty. Give a dataset with images.")
+    white = _white_of(dataset)
     for reading in range(_SECOND_READINGS):
         row = reading % count
-        if not np.array_equal(_pixels(dataset, row), _pixels(dataset, row)):
+        if not np.array_equal(_pixels(dataset, row, white), _pixels(dataset, row, white)):
             raise InputError(
                 f"The {source} gives other pixels each time that an item is read, so clean and "
                 "attacked images could not be compared. Remove its random transforms."
             )
-    store = DatasetStore(dataset, np.arange(count))
+    store = DatasetStore(dataset, np.arange(count), white)
     images = ImageSet.unlabelled(source, row_ids(count), store)
     if _item(dataset, 0)[1] is None:
         return images
@@ -82,11 +86,17 @@ def _item(dataset: Any, row: int) -> tuple[Any, Any]:
     return image, label if label is None else as_array(label).squeeze().tolist()
 
 
-def _pixels(dataset: Any, row: int) -> NDArray[np.uint8]:
+def _white_of(dataset: Any) -> int | None:
+    images = (_item(dataset, row)[0] for row in rows_to_try(len(dataset)))
+    deep = takewhile(lambda image: isinstance(image, Image.Image) and is_deep(image), images)
+    return usual_white(map(DeepImage.of, deep))
+
+
+def _pixels(dataset: Any, row: int, white: int | None) -> NDArray[np.uint8]:
     image, _ = _item(dataset, row)
     if isinstance(image, Image.Image):
         try:
-            return as_rgb(image)
+            return as_rgb(image, white)
         except UnclearRange as error:
             raise error.about(f"Item {row} of the {type(dataset).__name__}") from None
     store = ArrayStore.of(as_array(image)[None], f"item {row} of the {type(dataset).__name__}")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from spillover.data.decoding.pixels import decode_all
+from spillover.data.decoding.pixels import FILES_TRIED, decode_all, white_of
 from spillover.data.files import ids_of
 from spillover.data.imageset import ImageSet
 from spillover.data.labels import read_labels
@@ -43,9 +43,12 @@ class ParquetStore:
 
     groups: list[RowGroup]
     rows: NDArray[np.int64]
+    white: int | None
+    """As in `FileStore`."""
 
     def take(self, indices: NDArray[np.int64]) -> "ParquetStore":
-        return ParquetStore([self.groups[index] for index in indices], self.rows[indices])
+        groups = [self.groups[index] for index in indices]
+        return ParquetStore(groups, self.rows[indices], self.white)
 
     def decoded(self) -> Decoded:
         places = sorted(zip(self.groups, self.rows.tolist(), range(len(self.rows)), strict=True))
@@ -54,7 +57,7 @@ class ParquetStore:
                 for group, in_group in groupby(in_shard, key=lambda place: place[0]):
                     _, rows, positions = zip(*in_group, strict=True)
                     files = _named(_files(shard, group, rows), group, rows)
-                    yield from zip(positions, decode_all(files), strict=True)
+                    yield from zip(positions, decode_all(files, self.white), strict=True)
 
 
 def _named(
@@ -103,7 +106,10 @@ def read_parquet(paths: Sequence[Path], label_base: int | None) -> ImageSet:
         base=label_base,
         names=class_names.pop(),
     )
-    return ImageSet(source, ids, *labelling, ParquetStore(groups, np.array(rows, np.int64)))
+    # Only the start of a row group is quick to read.
+    with _opened(groups[0].path) as shard:
+        white = white_of(list(islice(_all_files(shard, groups[0]), FILES_TRIED)))
+    return ImageSet(source, ids, *labelling, ParquetStore(groups, np.array(rows, np.int64), white))
 
 
 def _read_whole(shard: Any, columns: list[str]) -> tuple[Any, list[int]]:
