@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+import tiny
+from driving import write_times
 from spillover.data.imageset import ImageSet
+from spillover.data.sampling import fair_order
 from spillover.data.scanned import ScannedImages
 from spillover.sources.size import choose_size
 from spillover.support.errors import InputError
@@ -23,3 +26,28 @@ def test_the_images_own_size_has_the_limit_of_an_asked_one():
     assert choose_size(None, {(8900, 8900)}, (224, 224)) == (224, 224)
     assert choose_size(64, {(8900, 8900)}, None) == (64, 64)
     assert choose_size(None, {(4096, 4096)}, None) == (4096, 4096)
+
+
+@pytest.mark.parametrize("list_is_lost", [False, True])
+def test_a_folder_keeps_the_images_that_another_rule_chose(run, monkeypatch, list_is_lost):
+    def ids(results):
+        return results.folder.read_images().id.tolist()
+
+    fair = ids(run("fresh"))
+    with monkeypatch.context() as patch:
+        patch.setattr("spillover.data.imageset.fair_order", lambda *data: fair_order(*data)[::-1])
+        folder = run(limit=5).folder
+    held, written = fair[::-1][:5], write_times(folder.path)
+    if list_is_lost:
+        folder.images_file.unlink()
+    assert ids(run(limit=5)) == held
+    assert ids(run(limit=8)) == held + fair[:3]
+    assert written.items() < write_times(folder.path).items()
+
+
+def test_nearly_black_images_are_named(run):
+    pixels, labels = tiny.make_images(6)
+    assert not run("bright", data=(pixels, labels)).manifest.notes
+    pixels[4] //= 16
+    pixels[4, 0, 0] = 255
+    assert "1 of 6 images, such as 000004" in run(data=(pixels, labels)).manifest.notes[0]

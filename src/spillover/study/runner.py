@@ -18,7 +18,7 @@ from spillover.study.plan.setup import Setup, set_up
 from spillover.study.recording import claim, first_manifest, store
 from spillover.study.run import Run
 from spillover.study.settings.study import Study
-from spillover.study.store.earlier import Earlier
+from spillover.study.store.earlier import Earlier, held_ids
 from spillover.study.store.finished import Finished
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.manifest import Manifest
@@ -40,7 +40,7 @@ Calibrations = dict[str, dict[str, dict[str, Any]]]
 def run_study(study: Study, folder: RunFolder, command: str, progress: Progress) -> Failures:
     """Run in a folder that the caller has locked, and return the full causes of any failures."""
     with own_modes(choose_device(study.device)), private_global_state():
-        setup = set_up(study, progress)
+        setup = set_up(study, progress, held_ids(folder))
         started, earlier = first_manifest(setup, command), Earlier.find(folder, setup.images)
         if earlier:
             earlier.check_extended_by(started, setup.images, setup.data.ids)

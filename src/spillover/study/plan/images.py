@@ -1,7 +1,9 @@
 """Which images a study uses, and at what size."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from spillover.data.imageset import ImageSet, Scanned
 from spillover.data.scanned import ScannedImages
@@ -12,10 +14,20 @@ _SCANNED_AT_ONCE = 256
 
 
 def select(
-    data: ImageSet, limit: int | None, fitted_on: Collection[str], *, one_per_class: bool = False
+    data: ImageSet,
+    limit: int | None,
+    fitted_on: Collection[str],
+    *,
+    one_per_class: bool = False,
+    held: Sequence[str] = (),
 ) -> tuple[ScannedImages, int]:
-    """A fair sample of `limit` images that no model was fitted on, and how many were."""
-    ordered = data.head(len(data))
+    """A fair sample of `limit` images that no model was fitted on, and how many were.
+
+    The ids that a run folder already `held` come first, in their order.
+    """
+    fair, places = data.head(len(data)), {image_id: place for place, image_id in enumerate(held)}
+    ranks = [places.get(image_id, len(held)) for image_id in fair.ids]
+    ordered = fair.take(np.argsort(ranks, kind="stable"))
     rows, scans, overlap = [], [], 0
     taken_classes: set[int] = set()
     for row, scan in enumerate(_scan_lazily(ordered, min(limit or len(data), _SCANNED_AT_ONCE))):

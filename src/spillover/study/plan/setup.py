@@ -1,6 +1,6 @@
 """Everything that can be checked before long work begins."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -95,7 +95,7 @@ class Setup:
         return select(self.data, _POOL_SIZE, self.left_out)[0].resized(self.size)
 
 
-def set_up(study: Study, progress: Progress) -> Setup:
+def set_up(study: Study, progress: Progress, held: Sequence[str] = ()) -> Setup:
     choose_device(study.device)
     attacks = list_attacks(study)
     defences = {name: parse_defence(name) for name in study.all_defences}
@@ -130,8 +130,10 @@ def set_up(study: Study, progress: Progress) -> Setup:
     fitted_on = {digest for source in sources.values() for digest in source.trained_on()}
     fitted_on.update(train.digests if train else ())
     left_out = fitted_on if held_out else set()
-    images, overlap = select(data, study.limit, left_out, one_per_class=study.one_per_class)
-    notes = _notes_on_budgets(study)
+    images, overlap = select(
+        data, study.limit, left_out, one_per_class=study.one_per_class, held=held
+    )
+    notes = _notes_on_budgets(study) + _notes_on_darkness(images)
     if not held_out:
         notes += _notes_on_unseen(images, fitted_on)
     if "shuffled" in study.controls and len(images) < 2:
@@ -183,6 +185,15 @@ def _notes_on_unseen(images: ScannedImages, fitted_on: set[str]) -> list[str]:
             "Give the same images to --data and --train, or use --protocol held-out."
         )
     return [f"{unseen:,} of the scored images were not training images."] if unseen else []
+
+
+def _notes_on_darkness(images: ScannedImages) -> list[str]:
+    if not images.nearly_black:
+        return []
+    return [
+        f"Nearly black with 8 bits: {len(images.nearly_black):,} of {len(images):,} images, such "
+        f"as {images.nearly_black[0]}. If they should not be, save copies that fill the range."
+    ]
 
 
 def _notes_on_budgets(study: Study) -> list[str]:

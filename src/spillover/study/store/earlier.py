@@ -1,5 +1,6 @@
 """What earlier commands left in a run folder, and which studies may add to it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -20,6 +21,19 @@ _ELSEWHERE = "Choose another --out"
 def write_image_list(folder: RunFolder, images: ScannedImages) -> None:
     with atomic(folder.images_file) as partial:
         _image_list(images).to_parquet(partial, index=False)
+
+
+def held_ids(folder: RunFolder) -> list[str]:
+    """The images that earlier commands worked on, in their order."""
+    if _holds_work(folder):
+        for read in (folder.read_images, folder.read_predictions):
+            with suppress(InputError):
+                return list(read().id.unique())
+    return []
+
+
+def _holds_work(folder: RunFolder) -> bool:
+    return folder.predictions_file.exists() or (folder.path / "images").exists()
 
 
 def _image_list(images: ScannedImages) -> pd.DataFrame:
@@ -59,7 +73,7 @@ class Earlier:
     @classmethod
     def find(cls, folder: RunFolder, images: ScannedImages) -> Self | None:
         """None if the folder holds nothing worth protecting, as after a stop for bad input."""
-        if not (folder.predictions_file.exists() or (folder.path / "images").exists()):
+        if not _holds_work(folder):
             return None
         try:
             listed = folder.read_images()
