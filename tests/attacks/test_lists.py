@@ -43,6 +43,10 @@ def advised(parse, spec):
         (parse_attack, "dim:p={}", ("0", "1")),
         (parse_attack, "ft:r={}", ("2", "4")),
         (parse_attack, "ft:r={}", ("3", "5")),
+        (parse_attack, "ft:r={}", ("5", "10")),
+        (parse_attack, "mi-fgsm:mu={}", ("0.5", "2")),
+        (parse_attack, "mi-fgsm:mu={}", ("0", "5")),
+        (parse_attack, "ce:temperature={}", ("10", "100")),
         (parse_attack, "ft:strategy=V,s={}", ("-1", "-2")),
         (parse_attack, "bim:steps={}", ("1", "10")),
         (parse_defence, "blur:sigma={}", ("1.5", "3")),
@@ -97,7 +101,9 @@ def test_what_is_neither(spec, message):
     [
         *[("step=1.6/255", 16 / 2550), ("step=2 / 255.0", 2 / 255), ("step=5/255", 5 / 255)],
         *[("relative_step=1/8", 1 / 8), ("mu=1/2", 0.5), ("p=1/3", 1 / 3), ("p=3/4", 0.75)],
-        ("rate=340/299", 340 / 299),
+        *[("rate=340/299", 340 / 299), ("rate=12/10", 1.2), ("p=5/10", 0.5), ("p=2/4", 0.5)],
+        *[("relative_step=2.5/10", 0.25), ("relative_step=3/8", 0.375), ("mu=9/10", 0.9)],
+        ("step=0.03/10", 0.003),
     ],
 )
 def test_fractions(setting, value):
@@ -117,11 +123,28 @@ def test_text_and_settings_of_several_numbers_keep_their_slashes():
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 @pytest.mark.parametrize(
-    "eps", ["4/8", "3/5", "0.03/0.06", "4/8/255", "4,8/255", "4/255,8/255", "[0.1 0.2]", "0.5/1"]
+    "eps",
+    [
+        "4/8",
+        "3/5",
+        "0.03/0.06",
+        "4/8/255",
+        "4,8/255",
+        "4/255,8/255",
+        "[0.1 0.2]",
+        "0.5/1",
+        "4/2",
+        "5/10",
+    ],
 )
 def test_a_list_of_budgets_is_refused(eps, norm):
     with pytest.raises(sp.InputError, match="repeat the option"):
         parse_eps(eps, norm)
+
+
+def test_other_fractions():
+    assert (parse_eps("3/100", "linf"), parse_eps("3/2", "l2")) == (0.03, 1.5)
+    assert configured(Own(), "own:share=3/10").share == 0.3
 
 
 @given(st.integers(1, 254), st.sampled_from(["{}/255", " {} / 255 ", "{}.0/255.", "{}e0/255"]))

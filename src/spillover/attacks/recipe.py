@@ -5,7 +5,7 @@ from bisect import bisect_left
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import permutations
-from typing import Any
+from typing import Annotated, Any
 
 from spillover.attacks import limits
 from spillover.attacks.objectives import CrossEntropy
@@ -26,7 +26,7 @@ from spillover.attacks.through import Through
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
 from spillover.support.errors import InputError
-from spillover.support.specs import Positive, configure, setting_names
+from spillover.support.specs import SMALL, Positive, configure, setting_names
 
 Calibration = dict[str, dict[str, Any]]
 _KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query
@@ -35,9 +35,9 @@ _KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search
 @dataclass(frozen=True)
 class Schedule:
     steps: limits.Steps = 10
-    step: Positive | None = None
+    step: Annotated[Positive, SMALL] | None = None
     """α, with pixels in [0, 1]. Without it, α is `relative_step` times ε, or else ε / steps."""
-    relative_step: Positive | None = None
+    relative_step: Annotated[Positive, SMALL] | None = None
     random_start: bool = False
 
     def step_size(self, eps: float) -> float:

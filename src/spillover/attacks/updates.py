@@ -10,7 +10,7 @@ from torch import Tensor
 
 from spillover.attacks.parts import State, Update
 from spillover.models.kernels.direct import separable
-from spillover.support.specs import NonNegative
+from spillover.support.specs import SMALL, NonNegative
 from spillover.support.tensors import unit_mean
 
 
@@ -21,7 +21,7 @@ class Momentum(Update, name="mi"):
     Dong et al., "Boosting Adversarial Attacks with Momentum". Example: `mi-fgsm:mu=0.9`.
     """
 
-    mu: NonNegative = 1.0
+    mu: Annotated[NonNegative, SMALL] = 1.0
     normalise: bool = True
 
     # It accumulates what the other updates made.

@@ -5,14 +5,23 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_type_hints
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from spillover.support.errors import InputError, unknown
-from spillover.support.spelling import is_plain_fraction, listed, parse_number
+from spillover.support.spelling import (
+    ONE_NUMBER,
+    is_over_whole,
+    is_plain_fraction,
+    listed,
+    parse_number,
+)
 
 Settings = TypeVar("Settings")
+
+SMALL = "seldom above 2"
+"""Annotates a number whose bounds and default do not show that `9/10` is no list of its values."""
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(parse_number)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -88,7 +97,7 @@ def configure(defaults: Settings, settings: Mapping[str, Any], spec: str) -> Set
         if key not in names:
             hint = f"It was given in {spec!r}" + ("." if names else ", which takes no settings.")
             raise unknown("setting", key, names, hint)
-        if isinstance(value, str) and (advice := _advice_on_list(key, value, hints[key], spec)):
+        if advice := _advice_on_list(key, value, hints[key], getattr(defaults, key), spec):
             raise InputError(f"In {spec!r}, {advice}")
         try:
             values[key] = _read(value, hints[key])
@@ -102,7 +111,7 @@ def _read(value: Any, kind: Any) -> Any:
     return TypeAdapter(kind).validate_python(parse_number(value) if kind is float else value)
 
 
-def _advice_on_list(key: str, text: str, kind: Any, spec: str) -> str | None:
+def _advice_on_list(key: str, text: Any, kind: Any, default: Any, spec: str) -> str | None:
     """What to write instead, if `text` is a list that this setting cannot take."""
 
     def read(value: str) -> Any:
@@ -111,8 +120,11 @@ def _advice_on_list(key: str, text: str, kind: Any, spec: str) -> str | None:
         except ValueError:
             return None
 
-    values = listed(text)
-    if len(values) < 2 or _is_meant_whole(text, read(text)):
+    if not isinstance(text, str) or len(values := listed(text)) < 2:
+        return None
+    small = _is_marked_small(kind) or read("10") is None
+    small |= isinstance(default, float) and abs(default) < 1
+    if _is_meant_whole(text, read(text), small=small):
         return None
     if "=" in text:
         return "put commas between the settings."
@@ -121,7 +133,7 @@ def _advice_on_list(key: str, text: str, kind: Any, spec: str) -> str | None:
         return f"join the numbers of {key} with /: {key}={joined}."
     only_slashes = joined == text.replace(" ", "")
     if only_slashes and any(read(value) is None for value in values):
-        return None
+        return None if read(text) is None else f"{key} should be {ONE_NUMBER}."
     before, _, after = spec.rpartition(text)
     first, second = (before + value + after for value in values[:2])
     fraction = only_slashes and len(values) == 2 and isinstance(read(values[0]), float)
@@ -129,10 +141,14 @@ def _advice_on_list(key: str, text: str, kind: Any, spec: str) -> str | None:
     return f"{key} takes one value. {_REPEAT}: {first!r} and {second!r}.{otherwise}"
 
 
-def _is_meant_whole(text: str, whole: Any) -> bool:
+def _is_marked_small(kind: Any) -> bool:
+    return kind is SMALL or any(map(_is_marked_small, get_args(kind)))
+
+
+def _is_meant_whole(text: str, whole: Any, *, small: bool) -> bool:
     """Whether `text` can only mean `whole`, which is how its setting reads it, or None."""
     if isinstance(whole, float):
-        return is_plain_fraction(text)
+        return is_plain_fraction(text) or (small and is_over_whole(text, 3))
     if isinstance(whole, str):
         # An inner spec, as `Through` takes, has commas of its own.
         return "," not in text or "=" in text

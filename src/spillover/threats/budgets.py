@@ -3,7 +3,13 @@
 import math
 
 from spillover.support.errors import InputError
-from spillover.support.spelling import is_plain_fraction, listed, parse_number
+from spillover.support.spelling import (
+    is_improper_fraction,
+    is_over_whole,
+    is_plain_fraction,
+    listed,
+    parse_number,
+)
 from spillover.threats.catalogue import threat_of
 
 _LEVEL_TOLERANCE = 0.05
@@ -11,7 +17,7 @@ _LEVEL_TOLERANCE = 0.05
 
 def parse_eps(eps: float | str, norm: str) -> float:
     """A budget with pixels in [0, 1]."""
-    if isinstance(eps, str) and len(listed(eps)) > 1 and not is_plain_fraction(eps):
+    if isinstance(eps, str) and len(listed(eps)) > 1 and not _is_fraction(eps):
         raise InputError(
             f"ε is one positive number, and {eps!r} reads as a list. For several budgets, repeat "
             "the option, as in --eps 4/255 --eps 8/255. Write a fraction over 255, or as a decimal."
@@ -26,6 +32,11 @@ def parse_eps(eps: float | str, norm: str) -> float:
         fix = f"{value:g}/255" if value < 255 else "a fraction such as 16/255"
         raise InputError(f"An L∞ ε of {eps} covers the whole pixel range, [0, 1]. Write {fix}.")
     return value
+
+
+def _is_fraction(eps: str) -> bool:
+    """Nobody lists a budget of 100, as a length or in levels."""
+    return is_plain_fraction(eps) or is_over_whole(eps, 100) or is_improper_fraction(eps)
 
 
 def eps_in_8_bits(eps: float | str, norm: str) -> float:
