@@ -265,3 +265,27 @@ def test_wrong_labels_stop_nothing():
 def test_bad_input_names_the_cause(given, message):
     with pytest.raises(sp.InputError, match=message):
         sp.craft(**{"model": MODEL, "images": IMAGES, "labels": LABELS} | given)
+
+
+@pytest.mark.parametrize("attack", ["pgd:steps=2", "admix:steps=2", "square:queries=4"])
+def test_a_grey_image_stays_grey_whatever_is_beside_it(attack):
+    mixed, grey = IMAGES.clone(), [1, 3]
+    mixed[grey] = IMAGES[grey, :1]
+    together = sp.craft(MODEL, mixed, LABELS, attack, pool=POOL)
+    assert [row for row, image in enumerate(together) if (image == image[0]).all()] == grey
+    for row in range(5):
+        image = mixed[[row], : 1 if row in grey else 3]
+        alone = sp.craft(MODEL, image, LABELS[[row]], attack, ids=[row], pool=POOL)
+        assert alone.shape == image.shape
+        assert_same(alone.expand(-1, 3, -1, -1), together[[row]])
+
+
+def test_one_channel_follows_its_own_gradient_in_a_colour_model():
+    assert_is_fgsm(MODEL, IMAGES[:, :1], LABELS, lambda grey: MODEL(grey.expand(-1, 3, -1, -1)))
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_l2_budget_bounds_the_grey_tensor_that_comes_back(channels):
+    grey = (0.25 + IMAGES[:, :1] / 2).repeat(1, channels, 1, 1)
+    change = sp.craft(MODEL, grey, LABELS, "fgsm", eps=0.5, norm="l2") - grey
+    assert change.flatten(1).norm(dim=1).tolist() == pytest.approx([0.5] * 5)

@@ -26,6 +26,7 @@ from spillover.support.tensors import to_floats
 from spillover.support.user_code.fingerprint import Snapshot
 from spillover.threats.budgets import eps_in_8_bits, parse_eps
 from spillover.threats.catalogue import threat_of
+from spillover.threats.grey import threats_by_image
 
 Images = TypeVar("Images", Tensor, NDArray[Any])
 Labels = Tensor | NDArray[Any] | Sequence[int]
@@ -56,7 +57,8 @@ def craft(
     Args:
         model: A torch module that takes images in [0, 1]. It is copied and left untouched. A
             list of modules is attacked through the mean of their logits.
-        images: N×3×H×W, as uint8 or as floats in [0, 1]. Only uint8 results are rounded.
+        images: N×3×H×W or N×1×H×W, as uint8 or as floats in [0, 1]. Only uint8 results are
+            rounded. A grey image stays grey.
         labels: The true classes or, if `targeted`, the classes to reach.
         attack: A spec such as `"ft-dim:m=9"`, a `Recipe`, or a part.
         eps: The budget, with pixels in [0, 1].
@@ -77,7 +79,7 @@ def craft(
         model = Ensemble(model)
     if not (isinstance(model, nn.Module) and isinstance(holder, nn.Module)):
         raise InputError(f"The model must be a torch module, not {model!r}. See `load_model`.")
-    ball = threat_of(norm)
+    threat_of(norm)
     if precision not in get_args(Precision):
         raise unknown("precision", str(precision), get_args(Precision))
     if chunk is not None and not (isinstance(chunk, int | np.integer) and chunk >= 1):
@@ -91,11 +93,12 @@ def craft(
 
     with own_modes(where), private_global_state():
         given = _checked_images(images)
-        threat = ball((parse_eps if given.is_floating_point() else eps_in_8_bits)(eps, norm))
+        budget = (parse_eps if given.is_floating_point() else eps_in_8_bits)(eps, norm)
         if ids is not None and len(ids) != len(given):
             raise InputError(f"There are {len(given)} images and {len(ids)} ids. Give one each.")
         if not len(given):
             return copy.deepcopy(images)
+        channels, given = given.shape[1], given.expand(-1, 3, -1, -1)
         sample = to_floats(given[:1], where, dtype)
         surrogate = _surrogate_for(model, holder, sample, precision, chunk)
         if passes is not None:
@@ -106,16 +109,19 @@ def craft(
             default = given if targeted else (given, classes)
             partners = _checked_pool(default if pool is None else pool, given, surrogate)
         recipe = recipe.calibrated(recipe.calibrate(surrogate, partners))
-        task = Task(recipe, threat, targeted, partners)
-        attacker: Attacker = (
-            QueryAttacker(NetworkClassifier(surrogate.original, sample, chunk), task, dtype)
-            if recipe.query
-            else GradientAttacker(surrogate, task)
-        )
         names = range(len(given)) if ids is None else np.asarray(ids, dtype=object).tolist()
-        # A model that draws random numbers gets the same ones, prepared just now or earlier.
-        with private_global_state(int(seed)):
-            chunks = list(attacker.craft(given, classes, Draws.for_images(seed, names, where)))
+        draws, chunks = Draws.for_images(seed, names, where), []
+        groups = threats_by_image(given, norm, budget, channels)
+        for threat, rows in groups:
+            task, there = Task(recipe, threat, targeted, partners), rows.to(where)
+            attacker: Attacker = (
+                QueryAttacker(NetworkClassifier(surrogate.original, sample, chunk), task, dtype)
+                if recipe.query
+                else GradientAttacker(surrogate, task)
+            )
+            # A model that draws random numbers gets the same ones, prepared just now or earlier.
+            with private_global_state(int(seed)):
+                chunks += attacker.craft(given[rows], classes[there], draws[there])
 
     if dead := sum(int(chunk.dead_gradients.sum()) for chunk in chunks):
         warnings.warn(
@@ -124,7 +130,8 @@ def craft(
             RuntimeWarning,
             stacklevel=2,
         )
-    result = torch.cat([chunk.images for chunk in chunks])
+    order = torch.cat([rows for _, rows in groups]).argsort()
+    result = torch.cat([chunk.images[:, :channels] for chunk in chunks])[order]
     return result if isinstance(images, Tensor) else result.numpy()
 
 
@@ -194,7 +201,9 @@ def _checked_labels(labels: Any, count: int, surrogate: Surrogate) -> Tensor:
 
 def _checked_pool(pool: Any, like: Tensor, surrogate: Surrogate) -> Pool:
     pixels, labels = pool if isinstance(pool, tuple) else (pool, None)
-    images = to_floats(_checked_images(pixels), surrogate.device, surrogate.dtype)
+    images = to_floats(
+        _checked_images(pixels).expand(-1, 3, -1, -1), surrogate.device, surrogate.dtype
+    )
     if images.shape[1:] != like.shape[1:] or not len(images):
         raise InputError(f"The pool must hold images of shape {tuple(like.shape[1:])}.")
     if labels is None:

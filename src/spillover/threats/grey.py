@@ -1,5 +1,6 @@
 """A threat to grey images, which have one channel to change."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -50,3 +51,17 @@ def _in_one_channel(change: Callable[[Tensor], Tensor], images: Tensor) -> Tenso
 def threat_for(norm: str, eps: float, *, grey: bool) -> Threat:
     ball = threat_of(norm)(eps)
     return Grey(eps, ball) if grey else ball
+
+
+def threats_by_image(
+    images: Tensor, norm: str, eps: float, channels: int
+) -> list[tuple[Threat, Tensor]]:
+    """Each threat and its rows, where each image is judged alone, whatever else is in the batch.
+
+    `eps` bounds the change to as many `channels` as the caller gets back.
+    """
+    grey = (images == images[:, :1]).flatten(1).all(1)
+    in_one = eps if threat_of(norm).each_pixel else eps / math.sqrt(channels)
+    threats = threat_for(norm, eps, grey=False), threat_for(norm, in_one, grey=True)
+    groups = zip(threats, (~grey, grey), strict=True)
+    return [(threat, marks.nonzero()[:, 0]) for threat, marks in groups if marks.any()]
