@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from spillover import registrations  # noqa: F401
+from spillover.support.process.sharing import random_spared
 
 if TYPE_CHECKING:
     from spillover.analysis.results import Results
@@ -47,7 +48,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'spillover' has no attribute {name!r}")
-    return getattr(import_module(f"spillover.{_HOMES[name]}"), name)
+    # Importing Rich draws a random number.
+    with random_spared():
+        return getattr(import_module(f"spillover.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,9 @@
 """The global random generators, for a caller with one thread and with several."""
 
+import os
 import random
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -186,3 +189,19 @@ def test_only_threads_that_may_run_the_callers_code_count(module, counts, monkey
     stop.set()
     thread.join()
     assert found != counts
+
+
+def test_the_first_calls_in_a_process_spare_the_generators(tmp_path):
+    script = """if True:
+        import pickle, random, numpy, torch, tiny, spillover as sp
+        def states():
+            own = torch.get_rng_state().numpy()
+            return pickle.dumps((random.getstate(), numpy.random.get_state(), own))
+        before = states()
+        study = sp.Study(data=tiny.make_images(6), surrogates=[tiny.first], attacks=["fgsm"])
+        sp.run(study, "run", quiet=True)
+        assert states() == before
+    """
+    paths = os.pathsep.join(sys.path)
+    command, environment = [sys.executable, "-c", script], os.environ | {"PYTHONPATH": paths}
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)

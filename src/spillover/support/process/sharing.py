@@ -1,5 +1,6 @@
 """Sharing a process with the caller's other threads."""
 
+import random
 import re
 import sys
 import threading
@@ -27,6 +28,17 @@ def is_alone() -> bool:
     stacks = sys._current_frames()
     del stacks[threading.get_ident()]
     return is_claimed() or all(map(_only_attends, stacks.values()))
+
+
+@contextmanager
+def random_spared() -> Iterator[None]:
+    """Undo draws from Python's generator, unless that could rewind another thread's."""
+    state, alone = random.getstate(), is_alone()
+    try:
+        yield
+    finally:
+        if alone:
+            random.setstate(state)
 
 
 def _only_attends(innermost: FrameType) -> bool:
