@@ -164,3 +164,13 @@ def test_bad_training_data(digits, monkeypatch):
     monkeypatch.setattr(pipelines, "_MOST_FEATURE_BYTES", 1000)
     with pytest.raises(InputError, match="GiB"):
         knn.fit([pixels], labels)
+
+
+@each_pipeline
+@pytest.mark.parametrize(
+    ("setting", "most"), [("orientations", 360), ("cell", 4096), ("block", 256)]
+)
+def test_hog_settings_have_limits(name, setting, most):
+    assert getattr(configured(name, **{setting: most}), setting) == most
+    with pytest.raises(InputError, match=f"{setting} should be at most {most:,}"):
+        configured(name, **{setting: most + 1})

@@ -45,3 +45,8 @@ def test_a_setting_without_an_option_is_repeated_in_python(setting):
     command = sp.Study(data="photos", surrogates="net", **setting).command("out")
     assert command.startswith("sp.run(")
     assert f"{next(iter(setting))}=" in command
+
+
+def test_workers_have_a_limit():
+    with pytest.raises(sp.InputError, match=r"workers.*1024"):
+        sp.Study(data="photos", surrogates=["resnet18"], workers=100_000)

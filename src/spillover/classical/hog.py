@@ -14,7 +14,7 @@ from spillover.support.process.threads import map_in_threads
 _PIXELS_PER_CHUNK = 2**18
 # On a busy machine, a thread takes as long to start as a few chunks take to finish.
 _PIXELS_PER_THREAD = 2**20
-_MOST_ORIENTATIONS = 360
+_LARGEST = {"orientations": 360, "cell": 4096, "block": 256}
 _FLOAT_SLACK = 1e-3
 
 
@@ -67,7 +67,7 @@ class HOG(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def feature_count(self, size: tuple[int, int]) -> int:
         """How many features an image of this height and width gives."""
-        self._check_settings()
+        self.check_settings()
         cell, block = int(self.cell), int(self.block)
         rows, columns = (side // cell - block + 1 for side in size)
         if min(rows, columns) < 1:
@@ -78,13 +78,13 @@ class HOG(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         return rows * columns * block**2 * int(self.orientations)
 
-    def _check_settings(self) -> None:
-        for name in ("orientations", "cell", "block"):
+    def check_settings(self) -> None:
+        for name, most in _LARGEST.items():
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
                 raise InputError(f"HOG's {name} should be a whole number from 1, not {value!r}.")
-        if self.orientations > _MOST_ORIENTATIONS:
-            raise InputError(f"HOG's orientations should be at most {_MOST_ORIENTATIONS}.")
+            if int(value) > most:
+                raise InputError(f"HOG's {name} should be at most {most:,}.")
         if self.block_norm not in kernel.BLOCK_NORMS:
             raise unknown("block_norm", str(self.block_norm), kernel.BLOCK_NORMS)
 

@@ -51,6 +51,9 @@ class HogPipeline(ABC):
     adversarial: Levels | None = None
     seed: SolverSeed = 0
 
+    def __post_init__(self) -> None:
+        self.hog().check_settings()
+
     @abstractmethod
     def classifier(self) -> ArrayClassifier:
         """A scikit-learn estimator on the features, not yet fitted."""

@@ -58,5 +58,7 @@ Precision = Annotated[
 Device = Annotated[str | None, Option(metavar="D", help="cpu, cuda or mps; by default the best.")]
 Chunk = Annotated[int | None, Option(metavar="N", help="Images in each pass through a model.")]
 Shard = Annotated[int | None, Option(metavar="N", help="Images in each unit of saved work.")]
-Workers = Annotated[int | None, Option(metavar="N", help="Start a local Dask cluster.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Start a local Dask cluster, of 1,024 at most.")
+]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Join a Dask cluster.")]

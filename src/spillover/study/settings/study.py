@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from spillover.study.store.manifest import (
     CLEAN,
@@ -77,7 +77,7 @@ class Study(BaseModel):
     device: Annotated[str | None, BeforeValidator(lambda value: value and str(value).lower())] = (
         None
     )
-    workers: Count | None = None
+    workers: Annotated[int, Field(ge=1, le=1024)] | None = None
     scheduler: str | None = None
     chunk: Count | None = None
     shard: Count | None = None
