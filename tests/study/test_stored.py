@@ -4,18 +4,20 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import spillover as sp
 import tiny
-from driving import predictions
+from driving import as_floats, predictions
 from spillover.report.export import export
 
-STORED = sorted((Path(__file__).parents[1] / "stored").iterdir())
+STORED = Path(__file__).parents[1] / "stored"
+WITH_RUNS = sorted(run.parent for run in STORED.glob("*/run"))
 
 
-@pytest.fixture(params=STORED, ids=lambda folder: folder.name)
+@pytest.fixture(params=WITH_RUNS, ids=lambda folder: folder.name)
 def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
@@ -39,6 +41,12 @@ def test_stored_models_give_the_answers_that_they_gave(stored, run):
     now = predictions(results.folder.path).query("attack == 'clean'")
     assert len(now) == 12
     assert now.equals(predictions(stored / "run").loc[now.index])
+
+
+def test_a_stored_model_with_a_processor_gives_the_scores_that_it_gave():
+    folder = STORED / "format-2"
+    scores = sp.load_model(folder / "network")(as_floats(tiny.make_images(6)[0])).detach()
+    np.testing.assert_allclose(scores, json.loads((folder / "scores.json").read_text()), atol=1e-4)
 
 
 @pytest.mark.parametrize(
