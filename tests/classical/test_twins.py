@@ -100,7 +100,7 @@ def test_a_twin_predicts_as_its_pipeline(model, soft_digits):
 
 
 def test_an_attack_on_the_twin_beats_noise_on_the_pipeline(model, soft_digits):
-    held_out = (array[400:460] for array in soft_digits)
+    held_out = (array[400:600] for array in soft_digits)
     noise, attack = under_noise_and_attack(*model, *held_out, levels=6)
     assert noise > 0.5
     assert attack < noise / 2

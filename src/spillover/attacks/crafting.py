@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from spillover.attacks.catalogue import Attack, parse_attack
-from spillover.attacks.loop import Attacker, GradientAttacker, QueryAttacker, Task
+from spillover.attacks.loop import Attacker, Crafted, GradientAttacker, QueryAttacker, Task
 from spillover.attacks.parts import Pool
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble
@@ -110,7 +110,8 @@ def craft(
             partners = _checked_pool(default if pool is None else pool, given, surrogate)
         recipe = recipe.calibrated(recipe.calibrate(surrogate, partners))
         names = range(len(given)) if ids is None else np.asarray(ids, dtype=object).tolist()
-        draws, chunks = Draws.for_images(seed, names, where), []
+        draws = Draws.for_images(seed, names, where)
+        chunks: list[Crafted] = []
         groups = threats_by_image(given, norm, budget, channels)
         for threat, rows in groups:
             task, there = Task(recipe, threat, targeted, partners), rows.to(where)
