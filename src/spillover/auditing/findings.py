@@ -147,9 +147,10 @@ def _mitigations(run: ReportedRun) -> Iterator[str]:
         if tried.empty:
             yield f"No mitigation was tested against an {attacker} attacker."
         elif best := highest(helpful, "adversarial_accuracy"):
-            count = f"{len(helpful)} of {len(tried)} measurably help{'s' * (len(helpful) == 1)}"
+            helps, aside = ("helps", "") if len(helpful) == 1 else ("help", ", the best,")
+            count = f"{len(helpful)} of {len(tried)} measurably {helps}"
             yield (
-                f"{words} {count}. Behind {best.defence}{', the best,' * (len(helpful) > 1)} "
+                f"{words} {count}. Behind {best.defence}{aside} "
                 f"accuracy under attack rises from {percent(best.undefended_accuracy)}% to "
                 f"{percent(best.adversarial_accuracy)}%, and clean accuracy changes by "
                 f"{points(best.clean_change)} points."

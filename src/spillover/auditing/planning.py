@@ -64,7 +64,8 @@ class Effort:
         enlarged = max(self.size) < _SMALLEST_SURROGATE_SIDE
         pixels = _SMALLEST_SURROGATE_SIDE**2 if enlarged else self._pixels
         epochs = min(7e7 / pixels / training_images, 10)
-        return f":epochs={epochs:.2g}" + f",size={_SMALLEST_SURROGATE_SIDE}" * enlarged
+        size = f",size={_SMALLEST_SURROGATE_SIDE}" if enlarged else ""
+        return f":epochs={epochs:.2g}{size}"
 
 
 def planned(
@@ -97,7 +98,9 @@ def planned(
             "images in folders named after their classes, or name labelled ones with --train."
         )
 
-    untested = [*_ALWAYS_UNTESTED, *[_MAY_HAVE_SEEN] * (training is None)]
+    untested = list(_ALWAYS_UNTESTED)
+    if training is None:
+        untested.append(_MAY_HAVE_SEEN)
     if training is None and images.labelled and (access.twins or not access.imagenet):
         training, images = stratified_split(images)
     effort = Effort(size)

@@ -14,11 +14,9 @@ def as_list(value: Any) -> Any:
         return sorted(value, key=str)
     if hasattr(value, "__array__"):
         value = value.tolist()
-    return (
-        value
-        if isinstance(value, list | tuple | range | Mapping)
-        else [value] * (value is not None)
-    )
+    if isinstance(value, list | tuple | range | Mapping):
+        return value
+    return [] if value is None else [value]
 
 
 def by_name(

@@ -79,8 +79,9 @@ def _score_line(score: Score) -> str:
         return line
     if not score.n_correct:
         return f"{line}  no success rate, since no clean image is right"
+    success = "targeted success" if score.targeted else "success"
     return (
-        f"{line}  {'targeted ' * score.targeted}success {percent(score.success_rate):>5}% (95% "
+        f"{line}  {success} {percent(score.success_rate):>5}% (95% "
         f"interval {interval(score.success_low, score.success_high)}, n = {score.n_correct:,})"
     )
 
@@ -90,8 +91,9 @@ def _verdict(result: Findings) -> str:
     limit = f"{threat_of(norm).label} ε = {budget(result.budget.levels / 255, norm)}"
     total = counted(len(result.checks), "image")
     if result.passed:
-        unchanged = result.counts[Status.UNCHANGED]
-        text = f"PASSED: {total} within {limit}" + f", {unchanged:,} unchanged" * bool(unchanged)
+        text = f"PASSED: {total} within {limit}"
+        if unchanged := result.counts[Status.UNCHANGED]:
+            text += f", {unchanged:,} unchanged"
     else:
         failed = sum(not check.status.passes for check in result.checks)
         text = f"FAILED: {failed:,} of {total} cannot be confirmed to be within {limit}"

@@ -75,7 +75,7 @@ def train_network(
         classes=data.classes,
         training=(
             f"{verb} on {len(data):,} images at {network.input_size[0]}×{network.input_size[1]} "
-            f"for {schedule.epochs:.3g} epoch{'s' * (schedule.epochs != 1)} "
+            f"for {schedule.epochs:.3g} epoch{'' if schedule.epochs == 1 else 's'} "
             f"(batch {schedule.batch}, rate {schedule.lr:g})"
         ),
     )

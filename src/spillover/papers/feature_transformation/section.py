@@ -68,7 +68,9 @@ def _sweeps(run: ReportedRun) -> Iterator[tuple[str, float, dict[str, pd.DataFra
     """Each sweep's name, the plain model's accuracy, and the rows of each strategy."""
     for (surrogate, site), rows in run.results.sweep.groupby(["surrogate", "site"], sort=False):
         changed = rows[rows.strategy != _PLAIN_MODEL].groupby(["strategy", "signed"], sort=False)
-        strategies = {name + ", signed" * bool(signed): some for (name, signed), some in changed}
+        strategies = {
+            f"{name}, signed" if signed else name: some for (name, signed), some in changed
+        }
         yield (
             f"{surrogate} at {site}",
             where(rows, strategy=_PLAIN_MODEL).accuracy.max(),

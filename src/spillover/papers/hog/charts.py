@@ -41,7 +41,7 @@ def charts(grid: Grid) -> Iterator[Chart]:
 
 def _beside_other_models(grid: Grid, eps: float) -> _Figures:
     models = {v.name: v.classifier for v in grid.members(grid.best)}
-    models |= {name: name + "*" * _is_white_box(grid, name) for name in grid.others}
+    models |= {name: f"{name}*" if _is_white_box(grid, name) else name for name in grid.others}
     places = {c: {at: (c, name) for at, name in enumerate(models)} for c in grid.conditions(eps)}
     series = _series(grid, {c.attack: cells for c, cells in places.items()})
     draw = partial(grouped_bars, groups=[*models.values()], series=series, axis_label=_ACCURACY)

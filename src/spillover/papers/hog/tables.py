@@ -20,8 +20,10 @@ def tables(grid: Grid) -> Iterator[Table]:
         leads = several and eps == grid.budgets[0]
         best = grid.members(grid.best)
         uneven = any(len(grid.members(each)) < len(best) for each in grid.configurations)
-        among = " of those with the most classifiers" * uneven
-        choice = f"{grid.label(grid.best)} has the best mean clean accuracy{among}. " * several
+        among = " of those with the most classifiers" if uneven else ""
+        choice = (
+            f"{grid.label(grid.best)} has the best mean clean accuracy{among}. " if several else ""
+        )
         yield _by_model(grid, eps, "Pipelines beside the other models", choice, best, not leads)
         if grid.lines:
             yield _by_setting(grid, eps, not leads)

@@ -47,8 +47,10 @@ def _table(run: ReportedRun, paper: Published, figures: pd.DataFrame) -> Table:
                 [show(line[key], len(sizes) > 1) if key in line else Cell(MISSING) for key in keys]
             )
     caption = [f"{run.success} (%). Below are the paper's figure and our 95% interval."]
-    caption += [f"n = {max(sizes):,} throughout."] * (len(sizes) == 1)
-    caption += [PAIRED] * bool(figures.n.any())
+    if len(sizes) == 1:
+        caption.append(f"n = {max(sizes):,} throughout.")
+    if figures.n.any():
+        caption.append(PAIRED)
     return Table(
         title=f"{paper.table}, beside this run {run.at(figures.eps.iloc[0])}",
         caption=run.labelled(" ".join([*caption, *_departures(run, paper, figures)])),
@@ -74,14 +76,17 @@ def _models(paper: Published) -> list[str]:
 
 def _rate(row: Any, with_n: bool) -> Cell:
     details = [f"paper {percent(row.paper)}", interval(row.success_low, row.success_high)]
-    details += [f"n = {row.n_correct:,}"] * with_n
+    if with_n:
+        details.append(f"n = {row.n_correct:,}")
     heat = row.success_rate if row.n_correct else None
     return Cell(percent(row.success_rate), tuple(filter(None, details)), heat=heat)
 
 
 def _gain(row: Any, with_n: bool) -> Cell:
-    details = [f"paper {points(row.paper_gain)}"] * pd.notna(row.paper_gain)
-    details += [signed_interval(row.low, row.high), row.verdict, *[f"n = {row.n:,}"] * with_n]
+    details = [f"paper {points(row.paper_gain)}"] if pd.notna(row.paper_gain) else []
+    details += [signed_interval(row.low, row.high), row.verdict]
+    if with_n:
+        details.append(f"n = {row.n:,}")
     return Cell(points(row.difference), tuple(filter(None, details)))
 
 

@@ -96,7 +96,8 @@ def _floats(table: Table) -> Iterator[str]:
 
 def _float(table: Table, caption: str) -> Iterator[str]:
     def line(group: str, name: str, cells: Sequence[str]) -> str:
-        return " & ".join([*[group] * grouped, name, *cells]) + r" \\"
+        labels = [group, name] if grouped else [name]
+        return " & ".join([*labels, *cells]) + r" \\"
 
     grouped = bool(table.row_kind.group)
     headings = [_name(column.name, _HEADING_CHARACTERS, "r") for column in table.columns]
@@ -117,7 +118,8 @@ def _float(table: Table, caption: str) -> Iterator[str]:
 
 def _cell(cell: Cell) -> str:
     value = rf"\textbf{{{escape(cell.value)}}}" if cell.best else escape(cell.value)
-    value += "$^*$" * cell.white_box
+    if cell.white_box:
+        value += "$^*$"
     details = "".join(rf"\spilloverdetail{{{escape(detail)}}}" for detail in cell.details)
     return rf"\spilloverstack{{{value}{details}}}" if details else value
 

@@ -61,4 +61,5 @@ def _lines(table: Table) -> Iterator[str]:
 def _cell(cell: Cell) -> str:
     value = f"**{escape(cell.value)}**" if cell.best else escape(cell.value)
     details = f" ({escape('; '.join(cell.details))})" if cell.details else ""
-    return value + r"\*" * cell.white_box + details
+    star = r"\*" if cell.white_box else ""
+    return value + star + details

@@ -210,7 +210,10 @@ class Study(BaseModel):
         for field, value in (given | specs).items():
             option = "--" + _OPTIONS.get(field, field).replace("_", "-")
             for item in as_list(value):
-                words += [option] * item if isinstance(item, bool) else [option, str(item)]
+                if item is True:
+                    words.append(option)
+                elif item is not False:
+                    words += [option, str(item)]
         return shlex.join([*words, "--out", str(out)])
 
 
