@@ -1,3 +1,4 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -20,3 +21,11 @@ def test_the_example_runs(tmp_path, example, expected):
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     assert expected in ended.stdout.lower()
+
+
+def test_the_optimisers_are_compared_for_each_seed(photos, tmp_path):
+    compare = runpy.run_path(str(EXAMPLES / "hog_optimisers.py"))["clean_accuracies"]
+    compare.__globals__["CONFIGURATIONS"] = [(6, 4, 1)]
+    accuracies = compare(photos, tmp_path / "run")
+    assert accuracies.shape == (1, 6)
+    assert (accuracies.loc["C1", "adam"] == 1).all()

@@ -33,6 +33,18 @@ PAIRS = [
         Perceptron(epochs=5),
         MLPClassifier((256, 64, 16), batch_size=64, max_iter=5, random_state=0),
     ),
+    (
+        Perceptron(epochs=5, rate=0.5, optimiser="sgd"),
+        MLPClassifier(
+            (256, 64, 16),
+            solver="sgd",
+            momentum=0,
+            learning_rate_init=0.5,
+            batch_size=64,
+            max_iter=5,
+            random_state=0,
+        ),
+    ),
 ]
 
 

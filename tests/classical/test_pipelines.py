@@ -109,6 +109,7 @@ def test_the_stored_format_still_opens(name):
         ("hog-mlp", "epochs", "1"),
         ("hog-mlp", "batch", "32"),
         ("hog-mlp", "rate", "0.01"),
+        ("hog-mlp", "optimiser", "sgd"),
         ("hog-mlp", "seed", "1"),
     ],
 )

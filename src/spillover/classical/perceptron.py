@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from sklearn.neural_network import MLPClassifier
@@ -10,21 +11,26 @@ from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 from spillover.classical.estimator import ArrayClassifier, Decisions, best_score, stopping_early
 from spillover.classical.examples import Arrays, Examples, Features, Indices
 
+Optimiser = Literal["adam", "sgd"]
+
 _HIDDEN_WIDTHS = (256, 64, 16)
 
 
 @dataclass(eq=False, repr=False)
 class Perceptron(ArrayClassifier):
-    """ReLU layers of 256, 64 and 16 units, trained by Adam at the learning rate `rate`."""
+    """ReLU layers of 256, 64 and 16 units, trained at the learning rate `rate`."""
 
     epochs: int = 30
     batch: int = 64
     rate: float = 0.001
     seed: int = 0
+    optimiser: Optimiser = "adam"
 
     def _solve(self, examples: Examples, targets: Indices) -> Arrays:
         solver = MLPClassifier(
             _HIDDEN_WIDTHS,
+            solver=self.optimiser,
+            momentum=0,
             batch_size=min(self.batch, len(targets)),
             learning_rate_init=self.rate,
             max_iter=self.epochs,

@@ -14,7 +14,7 @@ from spillover.classical.examples import Arrays, Examples
 from spillover.classical.hog import HOG
 from spillover.classical.kernel import BlockNorm
 from spillover.classical.neighbours import NearestNeighbours
-from spillover.classical.perceptron import Perceptron
+from spillover.classical.perceptron import Optimiser, Perceptron
 from spillover.classical.svm import KernelSVM, LinearSVM
 from spillover.classical.tree import Tree
 from spillover.support.errors import InputError
@@ -207,9 +207,10 @@ class HogMlp(HogPipeline):
     epochs: Count = Perceptron.epochs
     batch: Count = Perceptron.batch
     rate: Positive = Perceptron.rate
+    optimiser: Optimiser = Perceptron.optimiser
 
     def classifier(self) -> ArrayClassifier:
-        return Perceptron(self.epochs, self.batch, self.rate, self.seed)
+        return Perceptron(self.epochs, self.batch, self.rate, self.seed, self.optimiser)
 
 
 PIPELINES: dict[str, HogPipeline] = {
