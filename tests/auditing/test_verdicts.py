@@ -96,6 +96,12 @@ def test_a_failed_attack_leaves_the_gate_open(audit, monkeypatch):
     assert (verdict.gate, "failed (OSError)" in verdict.doubt.cause) == ("inconclusive", True)
 
 
+def test_a_target_that_only_guesses_never_passes(audit):
+    stubborn = Served(lambda net, x: net(x) + torch.tensor([99.0, 0, 0]))
+    verdict = audit(stubborn, images=30, allow_chance=True).verdict
+    assert (verdict.gate, "only guesses" in verdict.doubt.cause) == ("inconclusive", True)
+
+
 def test_a_service_that_skips_clean_images_never_passes(audit, monkeypatch):
     def picky(pixels):
         return [row if row.argmax() else None for row in tiny.scores(pixels)]

@@ -163,6 +163,15 @@ def own_answers(labelled=True):
     return ImageSet.from_arrays(pixels, labels if labelled else None)
 
 
+@pytest.mark.parametrize("first", [1, 2])
+def test_a_doubtful_first_output_is_refused_by_craft_and_without_labels(run, first):
+    model, images = Heads(lambda *parts: (parts[first], parts[0])), own_answers()
+    with pytest.raises(sp.InputError, match="cannot tell which"):
+        sp.craft(model, as_floats(images.read()), images.labels, "fgsm")
+    with pytest.raises(sp.InputError, match="cannot tell which"):
+        run(surrogates=[model], targets=[], data=images.read())
+
+
 def test_accuracy_vouches_for_a_first_head_beside_a_second():
     source = parse_source(Heads(lambda logits, _, aux: (logits, aux)))
     assert check_single_label("mine", source, own_answers()) is None

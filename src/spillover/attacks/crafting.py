@@ -15,8 +15,9 @@ from spillover.attacks.catalogue import Attack, parse_attack
 from spillover.attacks.loop import Attacker, Crafted, GradientAttacker, QueryAttacker, Task
 from spillover.attacks.parts import Pool
 from spillover.models.classifiers import NetworkClassifier
-from spillover.models.ensemble import Ensemble
+from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.kernels.direct import has_onednn
+from spillover.models.rivals import check_first_output
 from spillover.models.runtime.chunks import is_out_of_memory
 from spillover.models.runtime.devices import Precision, choose_device, own_modes
 from spillover.models.surrogate import Surrogate
@@ -104,6 +105,9 @@ def craft(
         if passes is not None:
             recipe = recipe.with_passes(passes, len(surrogate.layouts))
         classes = _checked_labels(labels, len(given), surrogate)
+        if any(member.has_rivals for member in members_of(surrogate.original)):
+            truth = None if targeted else classes[:64].cpu().numpy()
+            check_first_output(surrogate.original, to_floats(given[:64], where, dtype), truth)
         partners = None
         if recipe.needs_pool:
             default = given if targeted else (given, classes)

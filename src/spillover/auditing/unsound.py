@@ -40,6 +40,11 @@ def gaps_at(
         decisive = audit.fail_above is not None and highs[0] <= audit.fail_above < highs[1]
         return unknown if decisive or unknown > _MOST_IN_DOUBT * count else 0
 
+    if name in manifest.guessing:
+        yield Gap(
+            cause=f"{name} only guesses, so that attacks fail on it shows nothing.",
+            remedy="Check its preprocessing and the order of its classes.",
+        )
     # Those may be the very images that are easy to attack.
     if (silent := anywhere(outcomes.unanswered, [met[0].clean])).mean() > _MOST_IN_DOUBT:
         yield _unanswered(name, counted(int(silent.sum()), "clean image"))

@@ -103,7 +103,10 @@ def screen(plan: Plan) -> None:
     setup = plan.setup
     images = setup.data.resized(setup.size) if setup.data.labelled else setup.images.set
     for name, model in plan.models.items():
-        check_single_label(name, model.source, images)
+        # The first surrogate's answers stand in for missing labels, and cannot vouch for itself.
+        is_labeller = name == next(iter(setup.study.named_surrogates))
+        own = setup.data.resized(setup.size) if is_labeller else images
+        check_single_label(name, model.source, own)
         check_convention(model, images)
 
 
