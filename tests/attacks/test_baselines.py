@@ -77,10 +77,13 @@ def test_pgd_is_bim_from_a_random_start(setting):
 
 
 def test_random_starts_are_uniform_in_the_ball():
-    grey, labels = torch.full((300, 3, 2, 2), 0.5).double(), [0] * 300
-    change = watch(MODEL, grey, labels, "pgd:steps=1").views[0] - grey
+    flat, labels = (
+        torch.tensor([0.4, 0.5, 0.6]).double().view(3, 1, 1).repeat(300, 1, 2, 2),
+        [0] * 300,
+    )
+    change = watch(MODEL, flat, labels, "pgd:steps=1").views[0] - flat
     assert stats.kstest(change.flatten(), "uniform", (-EPS, 2 * EPS)).pvalue > 0.01
-    change = watch(MODEL, grey, labels, "pgd:steps=1", norm="l2", eps=0.3).views[0] - grey
+    change = watch(MODEL, flat, labels, "pgd:steps=1", norm="l2", eps=0.3).views[0] - flat
     assert stats.kstest((length(change).flatten() / 0.3) ** 12, "uniform").pvalue > 0.01
 
 
