@@ -9,6 +9,7 @@ import torch
 import torchvision
 import transformers
 from PIL import Image
+from timm.models._hub import save_for_hf
 
 import spillover as sp
 from checkpoints import save_resnet
@@ -150,7 +151,7 @@ def test_a_processor_that_cannot_be_followed_is_refused(tmp_path, monkeypatch):
 
 def test_a_timm_checkpoint_opens_through_transformers(tmp_path):
     original = timm.create_model("test_resnet.r160_in1k").eval()
-    timm.models.save_for_hf(original, tmp_path / "hub", safe_serialization=True)
+    save_for_hf(original, tmp_path / "hub", safe_serialization=True)
     model = sp.load_model(f"hf:{tmp_path / 'hub'}")
     own = timm.data.create_transform(**timm.data.resolve_model_data_config(original))
     assert_sees(model, noise(90, 70), own(Image.fromarray(noise(90, 70))))
