@@ -41,7 +41,7 @@ class Access:
     masked: bool = False
     """Whether its gradients are there, but show no way to fool it."""
     partial: bool = False
-    """Whether its gradients leave out a part of it."""
+    """Whether its gradients leave out a part of it, where they are not masked."""
 
     @classmethod
     def to(
@@ -56,12 +56,14 @@ class Access:
         try:
             with blaming_the_model(), own_modes(sample.device), private_global_state():
                 found, network = inspector.inspect(name, source, loaded=model), model.network()
-                frozen = None if network is None else frozen_copy(network, sample)
-                gradients = frozen is not None and has_gradients(frozen, images)
-                masked = frozen is not None and gradients and gradients_mislead(frozen, images)
-                # A HOG twin's gradient is smoothed on purpose.
-                exact = frozen is not None and gradients and not model.hog
-                partial = frozen is not None and exact and gradients_are_partial(frozen, images)
+                gradients = masked = partial = False
+                if network is not None:
+                    frozen = frozen_copy(network, sample)
+                    gradients = has_gradients(frozen, images)
+                    masked = gradients and gradients_mislead(frozen, images)
+                    # A HOG twin's gradient is smoothed on purpose.
+                    if gradients and not masked and not model.hog:
+                        partial = gradients_are_partial(frozen, images)
                 scores = model.gives_scores(classes, sample)
                 random = is_random(model.classifier(classes, sample), images)
         except ModelError as error:

@@ -101,12 +101,12 @@ def labelled(run: Run, plan: Plan) -> Plan:
 def screen(plan: Plan) -> None:
     """On all the data where it has labels, since a small `--limit` would show too little."""
     setup = plan.setup
-    images = setup.data.resized(setup.size) if setup.data.labelled else setup.images.set
+    data = setup.data.resized(setup.size)
+    images = data if data.labelled else setup.images.set
+    labeller = next(iter(setup.study.named_surrogates), None)
     for name, model in plan.models.items():
         # The first surrogate's answers stand in for missing labels, and cannot vouch for itself.
-        is_labeller = name == next(iter(setup.study.named_surrogates))
-        own = setup.data.resized(setup.size) if is_labeller else images
-        check_single_label(name, model.source, own)
+        check_single_label(name, model.source, data if name == labeller else images)
         check_convention(model, images)
 
 
