@@ -12,8 +12,9 @@ from driving import cell
 from spillover.data.classes import Classes
 from spillover.defences.catalogue import parse_defence
 from spillover.models.black_box import BlackBox
-from spillover.models.classifier import NO_ANSWER, to_images
+from spillover.models.classifier import to_images
 from spillover.models.classifiers import FunctionClassifier
+from spillover.models.non_classes import NO_ANSWER
 from spillover.support.randomness import Draws
 
 PIXELS, LABELS = tiny.make_images(6)

@@ -8,7 +8,7 @@ import pandas as pd
 from spillover.analysis.outcomes import Condition, Outcomes
 from spillover.analysis.rates import share
 from spillover.analysis.statistics import Array
-from spillover.sources.record import ABSTAINED, NO_ANSWER, OTHER_CLASS
+from spillover.models.non_classes import ABSTAINED, NO_ANSWER, OTHER_CLASS
 
 _NOT_CLASSES = {ABSTAINED: "(abstained)", OTHER_CLASS: "(other class)", NO_ANSWER: "(no answer)"}
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spillover.analysis.statistics import Array
-from spillover.sources.record import ABSTAINED, NO_ANSWER
+from spillover.models.non_classes import ABSTAINED, NO_ANSWER
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.manifest import CLEAN, NO_DEFENCE, NO_SURROGATE, NOISE, Manifest
 from spillover.support.errors import InputError, describe

@@ -8,7 +8,7 @@ import pandas as pd
 
 from spillover.analysis.outcomes import CELL_KEY, Condition, Outcomes
 from spillover.analysis.statistics import Array, mean_rate, wilson
-from spillover.sources.record import ABSTAINED
+from spillover.models.non_classes import ABSTAINED
 from spillover.study.store.manifest import shuffled
 
 SUCCESS = ["success_rate", "success_low", "success_high", "n_correct"]

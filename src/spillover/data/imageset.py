@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from spillover.data.classes import Classes, match_training_classes
 from spillover.data.decoding.depth import is_nearly_black
-from spillover.data.decoding.pixels import fit
+from spillover.data.decoding.pixels import fit, is_grey
 from spillover.data.files import clashes
 from spillover.data.labels import read_labels
 from spillover.data.sampling import fair_order
@@ -30,10 +30,8 @@ class Scanned(NamedTuple):
     @classmethod
     def of(cls, pixels: NDArray[np.uint8]) -> "Scanned":
         height, width, _ = pixels.shape
-        red, green, blue = pixels.transpose(2, 0, 1)
-        grey = np.array_equal(red, green) and np.array_equal(red, blue)
         content = digest(f"{height}x{width}:".encode(), pixels)
-        return cls(content, (height, width), grey, is_nearly_black(pixels))
+        return cls(content, (height, width), is_grey(pixels), is_nearly_black(pixels))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from scipy.special import bdtr
 from torch import Tensor
 
 from spillover.defences.base import ABSTAIN, NO_HELPERS, Helpers, Pixels, Transparent
-from spillover.models.classifier import NO_ANSWER, Classifier, has_answer, to_images
+from spillover.models.classifier import Classifier, has_answer, to_images
+from spillover.models.non_classes import NO_ANSWER
 from spillover.support.errors import InputError
 from spillover.support.randomness import Draws
 from spillover.support.specs import Count, Positive

@@ -8,9 +8,8 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from spillover.models.non_classes import NO_ANSWER
 from spillover.support.randomness import Draws
-
-NO_ANSWER = -3
 
 
 class Classifier(ABC):

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from spillover.data.classes import Classes
 from spillover.models.black_box import BlackBox
 from spillover.models.classifier import (
-    NO_ANSWER,
     Classifier,
     has_answer,
     to_images,
@@ -22,6 +21,7 @@ from spillover.models.classifier import (
 from spillover.models.fast.accelerate import accelerate
 from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
 from spillover.models.network import resize as resized
+from spillover.models.non_classes import NO_ANSWER
 from spillover.models.replies import ReplyReader, joined, with_gaps
 from spillover.models.runtime.chunks import Chunker
 

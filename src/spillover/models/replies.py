@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from spillover.data.classes import Classes, fold
 from spillover.data.stores import as_array
 from spillover.models.black_box import Function
-from spillover.models.classifier import NO_ANSWER
 from spillover.models.hubs.architectures import imagenet_classes
+from spillover.models.non_classes import NO_ANSWER
 from spillover.support.errors import ModelError
 
 NEVER_ANSWERS = (

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.stats import binom
 from torch import Tensor
 
 from spillover.models.classifier import trial_images
 from spillover.models.ensemble import members_of
 from spillover.models.network import Network, size_of
 from spillover.support.errors import InputError
+from spillover.support.significance import leads
 
 _WEIGHTED_STEP = re.compile("mm|mv|convolution|linear")
 _LEVEL = 0.05
@@ -51,18 +51,13 @@ def _compare(network: Network, images: Tensor, labels: NDArray[np.int64] | None)
             ours, theirs = (answers[name][: len(labels)] == labels for name in (first, other))
             wins, losses = int(np.sum(ours & ~theirs)), int(np.sum(theirs & ~ours))
             in_doubt |= width == labels.max() + 1 and losses > wins
-        if _leads(losses, wins) or (in_doubt and not _leads(wins, losses)):
+        if leads(losses, wins, _LEVEL) or (in_doubt and not leads(wins, losses, _LEVEL)):
             listed = ", ".join(f"{name} ({part.numel()} values)" for name, part in found.items())
             raise InputError(
                 f"{type(network.backbone).__name__} has the outputs {listed}, and Spillover cannot "
                 f"tell which are its class scores: {other} may be, in place of {first}. Have it "
                 'return only those, or a dict with them under "logits".'
             )
-
-
-def _leads(wins: int, losses: int) -> bool:
-    """McNemar's exact test."""
-    return bool(binom.cdf(losses, wins + losses, 0.5) <= _LEVEL)
 
 
 def _top_classes(rows: list[Tensor]) -> NDArray[Any]:

@@ -11,9 +11,10 @@ from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.labels import MOST_CLASSES
 from spillover.models.black_box import BlackBox
-from spillover.models.classifier import NO_ANSWER, Classifier, to_pixels
+from spillover.models.classifier import Classifier, to_pixels
 from spillover.models.classifiers import FunctionClassifier
 from spillover.models.network import Network, size_of
+from spillover.models.non_classes import NO_ANSWER
 from spillover.models.replies import numbered_as_they_come
 from spillover.sources.interface import Model, Outputs
 from spillover.support.user_code.fingerprint import fingerprint

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillover.data.classes import Classes
+from spillover.models.non_classes import OTHER_CLASS
 from spillover.sources.interface import Model, Source, Trainer
-from spillover.sources.record import OTHER_CLASS, ModelRecord
+from spillover.sources.record import ModelRecord
 from spillover.support.errors import ModelError
 
 

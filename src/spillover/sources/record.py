@@ -1,13 +1,8 @@
-"""What a run folder records of a model and its answers. Importing it needs no torch."""
+"""What a run folder records of a model. Importing it needs no torch."""
 
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
-
-# Predictions that are not one of the data's classes.
-ABSTAINED = -1
-OTHER_CLASS = -2
-NO_ANSWER = -3
 
 
 class Record(BaseModel):

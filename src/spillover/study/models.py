@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from spillover.models.non_classes import NO_ANSWER
 from spillover.models.replies import NEVER_ANSWERS
 from spillover.sources.checks.chance import check_above_chance
 from spillover.sources.checks.conventions import check_convention
@@ -13,7 +14,6 @@ from spillover.sources.checks.multi_label import check_single_label
 from spillover.sources.kinds.ensemble import Joined
 from spillover.sources.kinds.folder import FolderSource
 from spillover.sources.matched import MatchedModel, Untrained
-from spillover.sources.record import NO_ANSWER
 from spillover.study.plan.sets import Plan
 from spillover.study.plan.setup import Setup
 from spillover.study.run import Run

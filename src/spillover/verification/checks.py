@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from spillover.data.decoding.pixels import is_grey
 from spillover.support.errors import InputError
 from spillover.threats.budgets import eps_in_8_bits, parse_eps
 from spillover.threats.catalogue import threat_of
@@ -105,10 +106,6 @@ def compare(
     if largest < _FLOAT_LEVELS:
         return replace(check, status=Status.UNCHANGED)
     return replace(check, status=Status.LOSSY) if changed.lossy else check
-
-
-def is_grey(pixels: NDArray[Any]) -> bool:
-    return all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2))
 
 
 def _change(clean: Picture, changed: Picture) -> NDArray[Any]:

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spillover.analysis.statistics import mean_rate
-from spillover.data.decoding.pixels import fit
+from spillover.data.decoding.pixels import fit, is_grey
 from spillover.data.imageset import ImageSet
-from spillover.models.classifier import NO_ANSWER, to_images
+from spillover.models.classifier import to_images
 from spillover.models.network import Size
+from spillover.models.non_classes import NO_ANSWER
 from spillover.models.replies import NEVER_ANSWERS
 from spillover.models.runtime.devices import choose_device, own_modes
 from spillover.sources.catalogue import (
@@ -30,7 +31,7 @@ from spillover.support.progress import Progress
 from spillover.support.randomness import private_global_state
 from spillover.support.tensors import images_at_once
 from spillover.threats.grey import threat_for
-from spillover.verification.checks import Budget, is_grey
+from spillover.verification.checks import Budget
 from spillover.verification.findings import Score
 from spillover.verification.submission import Pairs
 

@@ -8,13 +8,13 @@ from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import binom
 
 from spillover.data.imageset import ImageSet
 from spillover.models.classifier import to_images
 from spillover.sources.interface import Source
 from spillover.sources.matched import MatchedModel
 from spillover.support.errors import InputError, ModelError, blaming_the_model
+from spillover.support.significance import leads
 
 Flags = NDArray[np.bool_]
 
@@ -30,8 +30,8 @@ def check_convention(model: MatchedModel, images: ImageSet) -> None:
     images = images.head(_IMAGES)
     right = _judge(model, model.source)(images)
     others = conventions.others.items()
-    leads = {spec: _clear_lead(_judge(model, source), images, right) for spec, source in others}
-    if lead := leads[best := max(leads, key=leads.__getitem__)]:
+    gains = {spec: _clear_lead(_judge(model, source), images, right) for spec, source in others}
+    if lead := gains[best := max(gains, key=gains.__getitem__)]:
         raise InputError(
             f"{model.name} gets {right.sum()} of {len(images)} clean images right as it is, and "
             f"{right.sum() + lead} with another of the usual conventions for its input. Name it as "
@@ -41,9 +41,9 @@ def check_convention(model: MatchedModel, images: ImageSet) -> None:
 
 
 def is_clear(wins: int, losses: int, images: int) -> bool:
-    """McNemar's exact test, on the images that only one of two conventions gets right."""
+    """Whether one convention's lead over another is more than chance."""
     level = _LOOSE_LEVEL if wins - losses >= _LARGE_LEAD * images else _STRICT_LEVEL
-    return bool(binom.cdf(losses, wins + losses, 0.5) <= level)
+    return leads(wins, losses, level)
 
 
 def _clear_lead(judge: Callable[[ImageSet], Flags], images: ImageSet, right: Flags) -> int:

@@ -1,6 +1,6 @@
 """Keeping the cells that earlier commands added to a run folder."""
 
-from spillover.sources.record import OTHER_CLASS
+from spillover.models.non_classes import OTHER_CLASS
 from spillover.study.store.finished import Finished
 from spillover.study.store.manifest import Manifest, SetRecord
 

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spillover.data.scanned import ScannedImages
-from spillover.models.classifier import NO_ANSWER, Classifier, has_answer, to_images
+from spillover.models.classifier import Classifier, has_answer, to_images
+from spillover.models.non_classes import NO_ANSWER
 from spillover.sources.matched import MatchedModel
 from spillover.study.store.ledger import row_key
 from spillover.study.units.workspace import Workspace

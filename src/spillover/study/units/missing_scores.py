@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from spillover.sources.record import NO_ANSWER
+from spillover.models.non_classes import NO_ANSWER
 from spillover.study.plan.sets import Plan
 from spillover.study.store.finished import Finished
 from spillover.study.store.manifest import CellRecord, SetRecord
