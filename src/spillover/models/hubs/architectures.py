@@ -15,7 +15,7 @@ from torch import nn
 from spillover.data.classes import Classes
 from spillover.models.hubs import hugging_face
 from spillover.models.hubs.headless import Headless, timm_has_classifier
-from spillover.models.hubs.small_cnn import SMALL_CNNS, small_cnn
+from spillover.models.hubs.own import OWN_NETWORKS
 from spillover.models.network import Network, Size
 from spillover.models.preparation.framing import colours_of, output_size
 from spillover.models.preparation.processors import Processor
@@ -44,8 +44,8 @@ class Architecture:
 
     def build(self) -> Network:
         family, _, name = self.name.partition(":")
-        if self.name in SMALL_CNNS:
-            backbone = small_cnn(SMALL_CNNS[self.name], self.classes or 2)
+        if self.name in OWN_NETWORKS:
+            backbone = OWN_NETWORKS[self.name].build(self.classes or 2)
             network = Network(backbone, mean=(0.5,), std=(0.25,))
         elif family == "torchvision":
             network = self._from_torchvision(name)
@@ -59,7 +59,7 @@ class Architecture:
     def _from_timm(self) -> Network:
         # timm would also take `hf-hub:` and `local-dir:` sources, which it does not list.
         if ":" in self.name or not timm.is_model(self.name):
-            names = [*timm.list_pretrained(), *timm.list_models()]
+            names = [*OWN_NETWORKS, *timm.list_pretrained(), *timm.list_models()]
             raise unknown("model", self.name, names, _OTHER_SPELLINGS)
         try:
             config = timm.get_pretrained_cfg(self.name)

@@ -6,8 +6,9 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from spillover.models.hubs.architectures import Architecture
-from spillover.models.hubs.small_cnn import SMALL_CNNS
+from spillover.models.hubs.own import OWN_NETWORKS
 from spillover.models.network import Network
+from spillover.models.training.methods import ADAMW, Method
 from spillover.support.errors import InputError, describe
 from spillover.support.randomness import private_global_state
 from spillover.support.specs import (
@@ -61,7 +62,7 @@ class NamedNetwork:
 
     @property
     def _may_crop(self) -> bool:
-        return self.name not in SMALL_CNNS and not self.name.startswith("hf:")
+        return self.name not in OWN_NETWORKS and not self.name.startswith("hf:")
 
     def as_deployed(self) -> Self:
         """With its library's own crop, unless the spec says otherwise."""
@@ -71,14 +72,18 @@ class NamedNetwork:
 
     @property
     def pretrained(self) -> bool:
-        return self.settings.pretrained and self.name not in SMALL_CNNS
+        return self.settings.pretrained and self.name not in OWN_NETWORKS
 
     @property
     def needs_training(self) -> bool:
         """Whether it has no published weights, or was given a setting of training."""
         own = self.settings
         given = own.epochs, own.lr, own.batch, own.flip, own.noise
-        return self.name in SMALL_CNNS or any(value is not None for value in given)
+        return self.name in OWN_NETWORKS or any(value is not None for value in given)
+
+    @property
+    def method(self) -> Method:
+        return OWN_NETWORKS[self.name].method if self.name in OWN_NETWORKS else ADAMW
 
     def architecture(self, classes: int | None = None) -> Architecture:
         size = (self.settings.size,) * 2 if self.settings.size else None

@@ -2,7 +2,6 @@
 
 from torch import nn
 
-SMALL_CNNS = {"small-cnn": (16, 32, 64), "small-cnn-deep": (16, 24, 32, 64, 96)}
 _HALVINGS = 3
 
 

@@ -50,7 +50,7 @@ def train_network(
     checkpoint: Path,
     advance: Advance,
 ) -> tuple[ModelCard, dict[str, NDArray[Any]]]:
-    """Train with AdamW, resuming from the last epoch in `checkpoint`. `advance` adds up to 1."""
+    """Train, resuming from the last epoch in `checkpoint`. `advance` adds up to 1."""
     assert data.size is not None
     with own_modes(device):
         network = trainable_network(model, data.classes.count, data.size)
@@ -115,7 +115,7 @@ def _schedule(network: Network, model: NamedNetwork, data: ImageSet) -> Training
     batch = int(np.clip(epochs * len(data) / _FEWEST_STEPS, 16, 128))
     # Without batch norm, a high rate wipes out pretrained features or diverges.
     normalised = any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
-    rate = 2e-3 if normalised else 1e-4 if model.pretrained else 3e-4
+    rate = model.method.rate if normalised else 1e-4 if model.pretrained else 3e-4
     return TrainingPlan(epochs, model.settings.batch or batch, model.settings.lr or rate)
 
 
@@ -124,9 +124,9 @@ class _Training:
         self, network: Network, model: NamedNetwork, data: ImageSet, schedule: TrainingPlan
     ) -> None:
         self.network, self.data, self.schedule = network, data, schedule
-        self.settings = model.settings
+        self.settings, self.smoothing = model.settings, model.method.label_smoothing
         self.device = network.mean.device
-        self.optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+        self.optimisers = model.method.optimisers(network)
         self.chunker = Chunker(schedule.batch)
         # Near-equal batches, since batch norm cannot train on a last batch of one image.
         self.epoch_steps = max(len(data) // schedule.batch, 1)
@@ -156,31 +156,36 @@ class _Training:
 
         def accumulate(rows: slice) -> None:
             logits = self.network(images[rows])
-            loss = F.cross_entropy(logits, classes[rows], reduction="sum", label_smoothing=0.05)
+            loss = F.cross_entropy(
+                logits, classes[rows], reduction="sum", label_smoothing=self.smoothing
+            )
             (loss / len(images)).backward()
 
         size = 0
         # A pass that ran out of memory has left a part of its gradients, so the step starts again.
         while size != self.chunker.size:
             size = self.chunker.size
-            self.optimiser.zero_grad()
+            self.network.zero_grad()
             list(self.chunker.map(accumulate, len(images)))
         done = (step + 0.5) / self.steps
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.schedule.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
-        self.optimiser.step()
+        rate = self.schedule.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        for optimiser in self.optimisers:
+            optimiser.param_groups[0]["lr"] = rate
+            optimiser.step()
 
     def _save(self, checkpoint: Path, step: int) -> None:
         content = io.BytesIO()
-        torch.save((step, self.network.state_dict(), self.optimiser.state_dict()), content)
+        moments = [optimiser.state_dict() for optimiser in self.optimisers]
+        torch.save((step, self.network.state_dict(), *moments), content)
         write_atomically(checkpoint, content.getvalue())
 
     def _resume(self, checkpoint: Path) -> int:
         if not checkpoint.exists():
             return 0
-        step, weights, moments = torch.load(checkpoint, self.device, weights_only=True)
+        step, weights, *moments = torch.load(checkpoint, self.device, weights_only=True)
         self.network.load_state_dict(weights)
-        self.optimiser.load_state_dict(moments)
+        for optimiser, state in zip(self.optimisers, moments, strict=True):
+            optimiser.load_state_dict(state)
         return int(step)
 
 

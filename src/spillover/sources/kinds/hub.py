@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from spillover.data.classes import Classes
 from spillover.data.scanned import ScannedImages
 from spillover.models.hubs.named import NamedNetwork
-from spillover.models.hubs.small_cnn import SMALL_CNNS
+from spillover.models.hubs.own import OWN_NETWORKS
 from spillover.models.network import Size
 from spillover.models.runtime.devices import Precision, choose_device
 from spillover.models.training.folder import ModelCard
@@ -34,7 +34,7 @@ class HubSource(Source, Trainer):
     def parse(cls, spec: str, *, trust_pickle: bool) -> Self | None:
         """Any name that is not a path. Loading it tells whether a hub has it."""
         name, _ = split_settings(spec)
-        is_known = name in SMALL_CNNS or timm.is_model(name)
+        is_known = name in OWN_NETWORKS or timm.is_model(name)
         is_path = "/" in name or "\\" in name or (Path(name).expanduser().exists() and not is_known)
         if is_path and not name.startswith("hf:"):
             return None
