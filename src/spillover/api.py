@@ -82,12 +82,12 @@ def audit(
     while True:
         study = audit_study(target, data, at_least=images, **options)
         results = run(study, out, quiet=quiet, command=command)
-        assert study.audit is not None
+        available = study.attached("audit").available
         verdict, used = results.verdict, results.manifest.data.images
-        more_at_hand = study.limit == used < study.audit.available and not options.get("limit")
+        more_at_hand = study.limit == used < available and not options.get("limit")
         if verdict.gaps or not (verdict.undecided and more_at_hand):
             return results
-        images = min(2 * used, study.audit.available)
+        images = min(2 * used, available)
         Progress(quiet=quiet).say(f"{verdict.undecided.cause} Going on to {images:,} images.")
 
 

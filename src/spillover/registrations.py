@@ -1,16 +1,22 @@
 """What the upper layers add to studies, results and reports. Each is imported on first use."""
 
 from spillover.support.registry import (
+    ATTACHMENTS,
     ATTRIBUTES,
     EXTRAS,
     LEADING_TABLES,
     PRESETS,
+    REFERENCES,
     REPORTS,
     SECTIONS,
     SUMMARIES,
 )
 
 PRESETS.add("papers", "papers.presets:FOLDER")
+
+ATTACHMENTS.add("sweeps", "papers.feature_transformation.record:SWEEPS")
+ATTACHMENTS.add("published", "papers.published.record:FIGURES")
+ATTACHMENTS.add("audit", "auditing.record:AUDIT")
 
 EXTRAS.add("sweep", "papers.feature_transformation.sweep:Sweep")
 
@@ -40,6 +46,8 @@ SECTIONS.add("grid search", "papers.hog.sections:grid_search")
 SECTIONS.add("classes", "report.sections.classes:section")
 SECTIONS.add("gallery", "report.sections.gallery:section")
 SECTIONS.add("distances", "report.sections.distances:section")
+
+REFERENCES.add("paper", "papers.published.section:points_of")
 
 LEADING_TABLES.add("exposure", "auditing.sections:leading_tables")
 LEADING_TABLES.add("transfer", "report.sections.transfer:transfer_tables")

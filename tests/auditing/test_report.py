@@ -9,12 +9,12 @@ from scipy.stats import binomtest
 
 from report.synthetic import EPS, cell, random_run, write_run
 from report.test_formats import headings, printed
+from spillover.auditing.record import AuditRecord
 from spillover.report.audit import exposure
 from spillover.report.cautions import warnings
 from spillover.report.export import export
 from spillover.report.outline import opening, sections
 from spillover.report.run import ReportedRun
-from spillover.study.store.manifest import AuditRecord
 from spillover.support.errors import InputError
 
 JPEG, SMALL = "jpeg:quality=50", EPS / 2

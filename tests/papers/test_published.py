@@ -7,13 +7,14 @@ from scipy.stats import binomtest
 
 from report.synthetic import EPS, cell, random_run, write_run
 from report.test_formats import headings, printed
+from spillover.papers.feature_transformation.record import SweepRecord
 from spillover.papers.published import section as reproduction
+from spillover.papers.published.record import Published
 from spillover.report.export import export, save_run_outputs
 from spillover.report.formats import latex, markdown
 from spillover.report.outline import sections
 from spillover.report.run import ReportedRun
 from spillover.study.settings.files import load_study
-from spillover.study.store.manifest import Published, SweepRecord
 
 
 def wrong(count, images=100):

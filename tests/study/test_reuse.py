@@ -1,10 +1,8 @@
 """A second command does only what is missing, and never serves a stale result."""
 
 import errno
-import io
 import shutil
 import threading
-from contextlib import redirect_stdout
 from itertools import count
 from pathlib import Path
 
@@ -254,22 +252,22 @@ def test_weights_that_no_hash_can_reach_are_noticed_by_their_answers(run, tmp_pa
     ],
     ids=["at load", "when called"],
 )
-def test_plugins_keep_their_own_neighbours_and_see_edits_to_them(run, tmp_path, model):
+def test_a_plugin_never_gets_a_stale_neighbour_or_that_of_another(run, tmp_path, model):
     for name, sign in (("old", 1), ("new", -1)):
         (tmp_path / name).mkdir()
-        (tmp_path / name / "neighbour.py").write_text(f"SIGN = {sign}\nprint('ran', SIGN)")
+        (tmp_path / name / "neighbour.py").write_text(f"SIGN = {sign}")
         (tmp_path / name / "model.py").write_text(f"import tiny\n{model}")
-    targets = {name: f"{tmp_path / name / 'model.py'}:answer" for name in ("old", "new")}
 
-    def accuracies():
-        with redirect_stdout(io.StringIO()) as printed:
-            results = run(targets=targets, allow_chance=True)
-        found = [cell(results, attack="clean", target=name).clean_accuracy for name in targets]
-        return found, printed.getvalue()
+    def accuracy(*names):
+        targets = {name: f"{tmp_path / name / 'model.py'}:answer" for name in names}
+        results = run(targets=targets, allow_chance=True)
+        return cell(results, attack="clean", target=names[0]).clean_accuracy
 
-    assert accuracies() == ([1, 0], "ran 1\nran -1\n")
+    assert (accuracy("old"), accuracy("new")) == (1, 0)
     (tmp_path / "new" / "neighbour.py").write_text("SIGN = 2")
-    assert accuracies() == ([1, 1], "")
+    assert accuracy("new") == 1
+    with pytest.raises(sp.InputError, match="both imported as neighbour"):
+        accuracy("old", "new")
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

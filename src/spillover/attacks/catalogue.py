@@ -6,7 +6,7 @@ from typing import Any
 
 from spillover.attacks.names import ATTACKS
 from spillover.attacks.parts import Part, Query
-from spillover.attacks.recipe import Recipe, Schedule
+from spillover.attacks.recipe import LOOP, Recipe, Schedule
 from spillover.attacks.updates import TIM, Momentum
 from spillover.support.errors import InputError, describe, unknown
 from spillover.support.specs import configure, setting_names, split_settings
@@ -14,7 +14,6 @@ from spillover.support.user_code.plugins import Plugin
 from spillover.threats.catalogue import threat_of
 
 Attack = str | Recipe | Part
-_LOOP = "loop"
 
 
 def parse_attack(attack: Attack, norm: str = "linf") -> Recipe:
@@ -75,7 +74,7 @@ def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = 
         pieces = [*pieces, _named("mi-fgsm")]
     recipes = [piece if isinstance(piece, Recipe) else Recipe((piece,)) for piece in pieces]
     schedules = [*dict.fromkeys(r.schedule for r in recipes if r.schedule != Schedule())]
-    given = {key.removeprefix(f"{_LOOP}.") for key in settings}
+    given = {key.removeprefix(f"{LOOP}.") for key in settings}
     if len(schedules) > 1 and not ("steps" in given and given & {"step", "relative_step"}):
         raise InputError(
             f"{spec!r} joins attacks that take different steps. Keep one of them, or set both "
@@ -94,9 +93,9 @@ def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = 
 
 def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recipe:
     """Hand each setting to the one part, or the loop, that has it."""
-    owners: dict[str, Any] = {_LOOP: recipe.schedule} | {part.name: part for part in recipe.parts}
+    owners = recipe.owners
     offered = [(owner, name) for owner, value in owners.items() for name in setting_names(value)]
-    offered = [(owner, name) for owner, name in offered if not (recipe.query and owner == _LOOP)]
+    offered = [(owner, name) for owner, name in offered if not (recipe.query and owner == LOOP)]
     given: dict[str, dict[str, str]] = {owner: {} for owner in owners}
     for key, value in settings.items():
         matches = [(owner, name) for owner, name in offered if key in (name, f"{owner}.{name}")]
@@ -108,9 +107,9 @@ def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recip
             raise InputError(f"In {spec!r}, {key} is ambiguous. Write {spellings}.")
         owner, name = matches[0]
         given[owner][name] = value
-    if {"step", "relative_step"} <= given[_LOOP].keys():
+    if {"step", "relative_step"} <= given[LOOP].keys():
         raise InputError(f"{spec!r} gives the step twice. Keep step or relative_step.")
-    if "relative_step" in given[_LOOP]:
-        owners[_LOOP] = replace(recipe.schedule, step=None)
+    if "relative_step" in given[LOOP]:
+        owners[LOOP] = replace(recipe.schedule, step=None)
     schedule, *parts = (configure(value, given[owner], spec) for owner, value in owners.items())
     return Recipe(tuple(parts), schedule)

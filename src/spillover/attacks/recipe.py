@@ -28,6 +28,7 @@ from spillover.models.surrogate import Surrogate
 from spillover.support.errors import InputError
 from spillover.support.specs import SMALL, Positive, configure, setting_names
 
+LOOP = "loop"
 Calibration = dict[str, dict[str, Any]]
 _KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query
 
@@ -135,6 +136,20 @@ class Recipe:
     def _extra_steps(self) -> int:
         return self.search.extra_steps if self.search else 0
 
+    def settings(self) -> dict[str, Any]:
+        """Each part's name, and every setting as a number or as text, under a key like `ft.m`."""
+        found: dict[str, Any] = {part.name: "" for part in self.parts}
+        for name, owner in self.owners.items():
+            for key in setting_names(owner):
+                is_number = isinstance(value := getattr(owner, key), int | float)
+                found[f"{name}.{key}"] = value if is_number else str(value)
+        return found
+
+    @property
+    def owners(self) -> dict[str, Any]:
+        """What has settings, by the name that qualifies them."""
+        return {LOOP: self.schedule} | {part.name: part for part in self.parts}
+
     def check_size(self) -> None:
         """Refuse a cost beyond the limits, which the parts may reach only together."""
         if self.query:
@@ -148,7 +163,7 @@ class Recipe:
     def check_settings(self) -> None:
         """Check the settings of Spillover's own parts, as a spec's are."""
         for owner in (self.schedule, *self.parts):
-            if type(owner).__module__.startswith("spillover."):
+            if is_ours(owner):
                 settings = {key: getattr(owner, key) for key in setting_names(owner)}
                 configure(owner, settings, repr(owner))
 
@@ -236,3 +251,7 @@ def _conflict(part: Part, other: Part) -> str | None:
 def _divisors(number: int) -> set[int]:
     small = [n for n in range(1, math.isqrt(max(number, 0)) + 1) if number % n == 0]
     return {*small, *(number // n for n in small)}
+
+
+def is_ours(part: object) -> bool:
+    return type(part).__module__.startswith("spillover.")

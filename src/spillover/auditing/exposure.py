@@ -11,6 +11,7 @@ from spillover.analysis.rates import ACCURACY, SUCCESS, controls
 from spillover.analysis.results import Results
 from spillover.analysis.statistics import Difference, mean_rate, paired_difference
 from spillover.analysis.worst_case import Counts, tally
+from spillover.auditing.record import audit_of
 from spillover.study.store.manifest import NO_DEFENCE, NOISE
 
 ANY, TRANSFER, QUERIES, WHITE_BOX = "any", "transfer", "queries", "white-box"
@@ -61,7 +62,8 @@ def mitigations(results: Results) -> pd.DataFrame:
 
 
 def _audited(results: Results) -> str | None:
-    return results.manifest.audit.target if results.manifest.audit else None
+    audit = audit_of(results.manifest)
+    return audit.target if audit else None
 
 
 def _mitigation(outcomes: Outcomes, target: str, defence: str) -> Iterator[tuple[Any, ...]]:

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from spillover.auditing.exposure import ANY, AWARE, QUERIES, TRANSFER, UNAWARE, WHITE_BOX
+from spillover.auditing.record import AuditRecord, audit_of
 from spillover.auditing.verdict import Verdict
 from spillover.report.document import Finding
 from spillover.report.findings import margin
 from spillover.report.run import ReportedRun, highest, where
-from spillover.study.store.manifest import NOISE, AuditRecord
+from spillover.study.store.manifest import NOISE
 from spillover.support.wording import interval, listed, percent, points
 from spillover.threats.budgets import budget
 from spillover.threats.catalogue import threat_of
@@ -34,7 +35,7 @@ def finding(run: ReportedRun, audit: AuditRecord) -> Finding:
 
 def headline(run: ReportedRun) -> str:
     """The exposure, after the cause and the remedy of any doubt about it."""
-    audit, verdict = run.manifest.audit, run.results.verdict
+    audit, verdict = audit_of(run.manifest), run.results.verdict
     assert audit is not None
     if (worst := verdict.worst) is None:
         return f"Inconclusive: {verdict.doubt} Its exposure was not measured"
@@ -51,9 +52,8 @@ def headline(run: ReportedRun) -> str:
 
 
 def not_tested(run: ReportedRun) -> list[str]:
-    assert run.manifest.audit is not None
     gaps = [f"All that the target allows. {gap}" for gap in run.results.verdict.gaps]
-    return [*gaps, *run.manifest.audit.untested]
+    return [*gaps, *run.manifest.attached("audit").untested]
 
 
 def aware_budget(run: ReportedRun) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from spillover.auditing.access import Access
-from spillover.study.store.manifest import PLAIN_MODULE, Gap
+from spillover.auditing.record import PLAIN_MODULE, Gap
 
 
 def foreseen_gaps(name: str, access: Access, queries: int, usual_queries: int) -> Iterator[Gap]:

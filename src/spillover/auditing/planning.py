@@ -9,6 +9,7 @@ import numpy as np
 
 from spillover.auditing.access import Access
 from spillover.auditing.gaps import foreseen_gaps
+from spillover.auditing.record import AuditRecord
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import open_images
 from spillover.data.splitting import stratified_split
@@ -20,9 +21,10 @@ from spillover.sources.inspection import Inspector
 from spillover.sources.size import choose_size, sample_of
 from spillover.study.plan.images import select
 from spillover.study.settings.study import SingleAttack, Study
-from spillover.study.store.manifest import NO_DEFENCE, AuditRecord
+from spillover.study.store.manifest import NO_DEFENCE
 from spillover.support.errors import InputError
 from spillover.support.naming import as_list, by_name
+from spillover.support.user_code.neighbours import forget_neighbours
 from spillover.threats.catalogue import threat_of
 
 OTHER_SURROGATE, SURROGATE_SIZE = "resnet34.a1_in1k", (224, 224)
@@ -77,6 +79,7 @@ def planned(
     at_least: int,
 ) -> Study:
     """`study`, which names one target and the data, with all that the audit adds to it."""
+    forget_neighbours()
     data = study.data
     ((name, spec),) = study.named_targets.items()
     source = parse_source(spec, trust_pickle=study.trust_pickle).as_deployed()

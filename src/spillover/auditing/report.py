@@ -5,6 +5,7 @@ import json
 from spillover.analysis.results import Results
 from spillover.auditing.exposure import ANY
 from spillover.auditing.findings import finding, headline, not_tested
+from spillover.auditing.record import audit_of
 from spillover.report.document import Finding
 from spillover.report.run import ReportedRun, where
 
@@ -24,12 +25,11 @@ class ReportedAudit(ReportedRun):
 
     @staticmethod
     def suits(results: Results) -> bool:
-        return results.manifest.audit is not None
+        return audit_of(results.manifest) is not None
 
     @property
     def opening(self) -> Finding:
-        assert self.manifest.audit is not None
-        return finding(self, self.manifest.audit)
+        return finding(self, self.manifest.attached("audit"))
 
     @property
     def doubt(self) -> str | None:

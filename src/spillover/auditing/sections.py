@@ -6,6 +6,7 @@ from functools import partial
 
 from spillover.auditing.exposure import ANY, AWARE, UNAWARE
 from spillover.auditing.findings import aware_budget, explained
+from spillover.auditing.record import audit_of
 from spillover.report.cells import PAIRED, accuracy_cell, difference_cell, from_lines, rate_cell
 from spillover.report.document import Cell, Heading, Section, Table
 from spillover.report.figures import budget_axis, chart, rate_of
@@ -30,7 +31,7 @@ def mitigations(run: ReportedRun) -> Section:
 
 
 def each_attack(run: ReportedRun) -> Section | None:
-    if not run.manifest.audit:
+    if not audit_of(run.manifest):
         return None
     return around("Each attack", run, transfer_tables(run, [run.defence]))
 

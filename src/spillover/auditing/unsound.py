@@ -7,7 +7,8 @@ import pandas as pd
 
 from spillover.analysis.outcomes import Condition, Outcomes
 from spillover.analysis.statistics import Array, wilson
-from spillover.study.store.manifest import NO_DEFENCE, PLAIN_MODULE, Gap, Manifest
+from spillover.auditing.record import PLAIN_MODULE, Gap, audit_of
+from spillover.study.store.manifest import NO_DEFENCE, Manifest
 from spillover.support.wording import counted
 
 # Shares of the images that the target gets right. Sound attacks miss a few that others find.
@@ -18,7 +19,7 @@ _MORE_QUERIES = "Read the exposure as a lower bound, which a larger --queries ti
 def gaps_at(
     eps: float, outcomes: Outcomes, manifest: Manifest, distances: pd.DataFrame
 ) -> Iterator[Gap]:
-    audit = manifest.audit
+    audit = audit_of(manifest)
     assert audit is not None
     name = audit.target
     met = [c for c in outcomes.rows if (c.eps, c.defence) == (eps, NO_DEFENCE)]

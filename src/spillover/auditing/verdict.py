@@ -9,8 +9,9 @@ import pandas as pd
 
 from spillover.analysis.results import Results
 from spillover.auditing.exposure import ANY
+from spillover.auditing.record import Gap, audit_of
 from spillover.auditing.unsound import gaps_at
-from spillover.study.store.manifest import Gap, Manifest
+from spillover.study.store.manifest import Manifest
 from spillover.support.errors import InputError, shareable
 from spillover.support.wording import counted, interval
 
@@ -41,7 +42,7 @@ class Verdict:
 def judge(results: Results) -> Verdict:
     """What an audit's gate says, and why its exposure may be too low."""
     manifest = results.manifest
-    if (audit := manifest.audit) is None:
+    if (audit := audit_of(manifest)) is None:
         raise InputError(f"The exposure was not measured: {results.folder.path} is not an audit.")
     overall = results.exposure[results.exposure.attacker == ANY]
     rows = overall.dropna(subset="success_rate").sort_values("success_rate", kind="stable")

@@ -1,10 +1,10 @@
 """Taking back an earlier pass when an audit starts again, since its target may have changed."""
 
 from spillover.analysis.results import Results
+from spillover.auditing.record import Gap, audit_of
 from spillover.report.export import save_run_outputs
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.lock import locked
-from spillover.study.store.manifest import Gap
 from spillover.support.errors import InputError
 
 _UNFINISHED = Gap(
@@ -18,7 +18,7 @@ def withdraw_pass(folder: RunFolder) -> None:
     with locked(folder):
         try:
             results = Results.open(folder.path)
-            if not (audit := results.manifest.audit) or results.verdict.gate != "pass":
+            if not (audit := audit_of(results.manifest)) or results.verdict.gate != "pass":
                 return
         except InputError:
             # An unfinished run has no verdict.

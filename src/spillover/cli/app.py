@@ -164,7 +164,7 @@ def _run_and_print(work: Callable[[Any], Any], out: Path) -> NoReturn:
         _stop(f"Interrupted. {_RESUME}", INTERRUPTED)
     print_results(results, Console())
     print(f"\nReport: {printable(str(out / 'report.html'))}")
-    gate = results.verdict.gate if results.manifest.audit else None
+    gate = results.verdict.gate if results.manifest.attached("audit") else None
     if failure:
         _stop(f"Error: {failure}", GATE_STATUSES.get(gate) or MODEL_FAILED)
     sys.exit(GATE_STATUSES.get(gate, 0))

@@ -17,6 +17,7 @@ from spillover.sources.kinds.plugin import PluginSource
 from spillover.sources.kinds.skops import SkopsFile
 from spillover.support.errors import InputError
 from spillover.support.specs import split_members, split_settings
+from spillover.support.user_code.neighbours import forget_neighbours
 
 KINDS: list[type[Source]] = [HogSource, PluginSource, OnnxFile, SkopsFile, PickleFile, FolderSource]
 """Tried in this order. A name that none of them knows is looked for on the hubs."""
@@ -45,9 +46,9 @@ def load_model(spec: str | Path) -> Any:
 
         >>> model = load_model("resnet50.a1_in1k")
     """
-    if len(members := split_members(str(spec))) > 1:
-        return Ensemble([load_model(member) for member in members])
-    return parse_source(str(spec)).as_given()
+    forget_neighbours()
+    models = [parse_source(member).as_given() for member in split_members(str(spec))]
+    return Ensemble(models) if models[1:] else models[0]
 
 
 def _ready_member(spec: str, trust_pickle: bool) -> Source:

@@ -16,6 +16,7 @@ from spillover.study.store.folder import RunFolder
 from spillover.study.store.manifest import DataRecord, Manifest
 from spillover.study.store.privacy import for_sharing
 from spillover.study.store.tables import complete_sets, write_gallery, write_tables
+from spillover.support.registry import ATTACHMENTS
 
 
 def first_manifest(setup: Setup, command: str) -> Manifest:
@@ -32,12 +33,11 @@ def first_manifest(setup: Setup, command: str) -> Manifest:
         data=_record(setup.images),
         train=_record(setup.train) if setup.train else None,
         overlap=setup.overlap,
-        published=[study.published] if study.published else [],
-        audit=study.audit,
         notes=setup.notes,
         device=str(choose_device(study.device)),
         code=code_version(),
         libraries=library_versions(),
+        **{name: kind.record(study.attached(name)) for name, kind in ATTACHMENTS.items()},
     )
 
 

@@ -35,6 +35,8 @@ class Registry(Mapping[str, Any]):
 # Lower layers read these, and `registrations.py` fills them.
 PRESETS = Registry()
 """Folders of study files."""
+ATTACHMENTS = Registry()
+"""Further fields of studies and manifests: instances of `study.attachments.Attachment`."""
 EXTRAS = Registry()
 """What a study can measure beside its attacks: subclasses of `study.extras.Extra`."""
 SUMMARIES = Registry()
@@ -45,5 +47,7 @@ REPORTS = Registry()
 """Subclasses of `ReportedRun`, for the runs whose report opens in a way of its own."""
 SECTIONS = Registry()
 """Functions from a `ReportedRun` to a report's `Section` or None, in the report's order."""
+REFERENCES = Registry()
+"""Functions that give others' rates for a chart of success against a setting, by their source."""
 LEADING_TABLES = Registry()
 """Functions from a `ReportedRun` to the tables that a terminal or a notebook shows."""

@@ -5,6 +5,7 @@ from typing import Any
 from spillover.support.errors import InputError
 from spillover.support.naming import as_list, by_name
 from spillover.support.progress import Progress
+from spillover.support.user_code.neighbours import forget_neighbours
 from spillover.threats.budgets import budget as spell
 from spillover.threats.budgets import is_rounded_down
 from spillover.verification.checks import Budget
@@ -68,6 +69,7 @@ def verify(
 
     from spillover.verification.scoring import Scorer, parse_target
 
+    forget_neighbours()
     sources = {
         name: parse_target(name, model, trust_pickle=trust_pickle) for name, model in models.items()
     }

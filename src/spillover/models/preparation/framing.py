@@ -15,11 +15,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from spillover.data.scanned import Size
 from spillover.models.classifier import to_images, to_pixels, trial_images
 from spillover.models.kernels.direct import separable
 from spillover.models.preparation.processors import Processor
 
-Size = tuple[int, int]
 Floats = NDArray[np.float64]
 
 # These leave room for a filter's overshoot, which 0 and 255 would clip.

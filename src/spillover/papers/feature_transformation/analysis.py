@@ -10,7 +10,7 @@ FILE = "sweep.parquet"
 
 def accuracies(results: Results) -> pd.DataFrame:
     """Each swept surrogate's accuracy, over all images, under each feature transformation."""
-    if not results.manifest.sweeps:
+    if not results.manifest.attached("sweeps"):
         return pd.DataFrame(columns=["surrogate", "site", "strategy", "signed", "r", "n"])
     sweep = results.folder.read_table(results.folder.path / FILE)
     low, high = wilson(accuracy := sweep.n_correct / sweep.n, sweep.n)

@@ -21,7 +21,7 @@ _TITLE = "Accuracy under feature transformation"
 class ReportedSweep(ReportedRun):
     @staticmethod
     def suits(results: Results) -> bool:
-        return bool(results.manifest.sweeps) and not results.outcomes.attacks
+        return bool(results.manifest.attached("sweeps")) and not results.outcomes.attacks
 
     @property
     def opening(self) -> Finding:

@@ -15,13 +15,14 @@ from spillover.attacks.recipe import Recipe
 from spillover.data.imageset import ImageSet
 from spillover.models.classifier import to_images
 from spillover.papers.feature_transformation.analysis import FILE
+from spillover.papers.feature_transformation.record import SweepRecord
 from spillover.sources.matched import MatchedModel
 from spillover.study.extras import Extra
 from spillover.study.plan.code_version import code_version
 from spillover.study.settings.study import Study
 from spillover.study.store.extending import changed_and_doubtful, with_earlier_commands
 from spillover.study.store.finished import Finished
-from spillover.study.store.manifest import Manifest, SweepRecord
+from spillover.study.store.manifest import Manifest
 from spillover.study.units.executors import Work
 from spillover.study.units.workspace import Positions, Workspace
 from spillover.support.errors import blaming_the_model
@@ -41,7 +42,9 @@ _VARIANTS = [
 class Sweep(Extra):
     @staticmethod
     def needs(study: Study) -> list[Recipe]:
-        return [Recipe((FeatureTransformation(site=site, m=2),)) for site in study.sweeps]
+        return [
+            Recipe((FeatureTransformation(site=site, m=2),)) for site in study.attached("sweeps")
+        ]
 
     def work(self) -> None:
         work, finished = Work(), self.run.finished
@@ -55,7 +58,7 @@ class Sweep(Extra):
         finished, planned = self.run.finished, self._planned()
         sweeps = [sweep for sweep in planned if None not in finished.rows(sweep.key)]
         named = {(sweep.surrogate, sweep.site) for sweep in planned}
-        for old in earlier.sweeps if earlier else ():
+        for old in earlier.attached("sweeps") if earlier else ():
             assert earlier is not None
             if (old.surrogate, old.site) in named:
                 continue
@@ -80,7 +83,7 @@ class Sweep(Extra):
     def _planned(self) -> list[SweepRecord]:
         study, models, sample = self.plan.setup.study, self.plan.models, self.plan.setup.sample
         records, seed = [], study.seeds[0]
-        for name, site in product(study.named_surrogates, dict.fromkeys(study.sweeps)):
+        for name, site in product(study.named_surrogates, dict.fromkeys(study.attached("sweeps"))):
             if model := models.get(name):
                 depends = model.record.fingerprint, model.outputs.tolist(), sample.shape
                 key = key_of(code_version(), depends, study.precision, site, seed, _VARIANTS)

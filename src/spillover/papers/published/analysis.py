@@ -11,7 +11,8 @@ from spillover.analysis.outcomes import Condition, Outcomes
 from spillover.analysis.rates import SUCCESS
 from spillover.analysis.results import Results
 from spillover.analysis.statistics import Difference, mean_rate
-from spillover.study.store.manifest import NO_DEFENCE, Published, PublishedRow
+from spillover.papers.published.record import Published, PublishedRow
+from spillover.study.store.manifest import NO_DEFENCE
 from spillover.support.specs import split_settings
 
 
@@ -30,7 +31,7 @@ def beside_ours(results: Results) -> pd.DataFrame:
     outcomes = results.outcomes
     records = [
         (paper.title, paper.table, *record)
-        for paper in results.manifest.published
+        for paper in results.manifest.attached("published")
         for eps in dict.fromkeys(attack.eps for attack in outcomes.attacks)
         for row in paper.rows
         for record in _records(outcomes, paper, row, eps)

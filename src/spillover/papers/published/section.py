@@ -1,15 +1,17 @@
 """A paper's tables in its own layout, with its figures beside the run's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
+from spillover.analysis.statistics import Rate
 from spillover.papers.published.analysis import defence_as_run
+from spillover.papers.published.record import Published
 from spillover.report.cells import PAIRED
 from spillover.report.document import Cell, Heading, Section, Table
 from spillover.report.run import ReportedRun, condition_of, where
-from spillover.study.store.manifest import NO_DEFENCE, Published
+from spillover.study.store.manifest import NO_DEFENCE
 from spillover.support.wording import MISSING, interval, listed, percent, points, signed_interval
 
 _MEAN = "mean"
@@ -25,7 +27,7 @@ def section(run: ReportedRun) -> Section:
 def tables(run: ReportedRun) -> list[Table]:
     return [
         _table(run, paper, figures)
-        for paper in run.manifest.published
+        for paper in run.manifest.attached("published")
         for _, figures in where(
             run.results.published, title=paper.title, table=paper.table
         ).groupby("eps", sort=False)
@@ -111,3 +113,14 @@ def _departures(run: ReportedRun, paper: Published, figures: pd.DataFrame) -> It
     wanted = dict.fromkeys([*_models(paper), *defences, *(row.attack for row in paper.rows)])
     if absent := [name for name in wanted if as_run.get(name, name) not in present]:
         yield f"Not run: {listed(absent, _MOST_NAMES)}."
+
+
+def points_of(run: ReportedRun, family: Mapping[float, Any]) -> dict[float, Rate]:
+    """The published means of attacks that differ in one setting, from the first table with some."""
+    values = {(row.surrogate, row.attack): x for x, row in family.items()}
+    means = where(run.results.published, target="", eps=run.eps, defence=run.defence)
+    for _, rows in means.groupby(["title", "table"], sort=False):
+        papers = {(row.surrogate, row.attack): row.paper for row in rows.itertuples()}
+        if len(points := {values[k]: Rate.bare(papers[k]) for k in papers.keys() & values}) > 1:
+            return points
+    return {}

@@ -67,7 +67,9 @@ class Plan:
         for eps, seed in product(planned.budgets, self._seeds):
             crafted = self._set("attack", attack, eps, seed, surrogate, depends)
             queries = recipe.query.queries if recipe.query else 0
-            yield crafted.but(recipe=repr(recipe), queries=queries, **shared)
+            yield crafted.but(
+                recipe=repr(recipe), settings=recipe.settings(), queries=queries, **shared
+            )
             if planned.shuffled:
                 moved = self._set("shuffled", shuffled(attack), eps, seed, surrogate, crafted.key)
                 yield moved.but(**shared)

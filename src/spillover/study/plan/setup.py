@@ -36,6 +36,7 @@ from spillover.support.errors import InputError, ModelError, blaming_the_model
 from spillover.support.progress import Progress
 from spillover.support.registry import EXTRAS
 from spillover.support.specs import split_members
+from spillover.support.user_code.neighbours import forget_neighbours
 from spillover.threats.budgets import eps_in_8_bits, is_rounded_down, spell_eps
 
 _POOL_SIZE = 64
@@ -97,6 +98,7 @@ class Setup:
 
 def set_up(study: Study, progress: Progress, held: Sequence[str] = ()) -> Setup:
     choose_device(study.device)
+    forget_neighbours()
     attacks = list_attacks(study)
     defences = {name: parse_defence(name) for name in study.all_defences}
     split = {name: split_members(spec) for name, spec in study.models.items()}

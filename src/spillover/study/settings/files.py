@@ -11,6 +11,7 @@ from typing import Any
 from spillover.study.settings.presets import preset_files
 from spillover.study.settings.study import Study
 from spillover.support.errors import InputError, unknown
+from spillover.support.registry import ATTACHMENTS
 from spillover.support.specs import split_members, split_settings
 
 _MODEL_FIELDS = ("surrogates", "targets")
@@ -60,8 +61,8 @@ def load_study(
                 name, spec = new, new if split_settings(new)[1] else new + settings
             if not set(spellings) & set(drop):
                 fields[field][name] = spec
-    if substitutes and isinstance(fields.get("published"), dict):
-        fields["published"] = fields["published"] | {"substitutes": substitutes}
+    for name in fields.keys() & ATTACHMENTS.keys() if substitutes else ():
+        fields[name] = ATTACHMENTS[name].swapped(fields[name], substitutes)
     return Study(**fields)
 
 

@@ -5,18 +5,20 @@ import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
-
-from spillover.study.store.manifest import (
-    CLEAN,
-    NO_DEFENCE,
-    NOISE,
-    AuditRecord,
-    Protocol,
-    Published,
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
 )
+
+from spillover.study.store.manifest import CLEAN, NO_DEFENCE, NOISE, Protocol
 from spillover.support.errors import InputError, unknown
 from spillover.support.naming import as_list, by_name
+from spillover.support.registry import ATTACHMENTS
 from spillover.support.specs import Count, Seed, Side, explain
 from spillover.threats.budgets import eps_in_8_bits, spell_eps
 from spillover.threats.catalogue import threat_of
@@ -24,7 +26,6 @@ from spillover.threats.catalogue import threat_of
 Many = BeforeValidator(as_list)
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Named = Annotated[dict[str, Any] | list[Any], Many]
-_RECORDED_APART = ("published", "audit")
 _OPTIONS = {
     "surrogates": "surrogate",
     "targets": "target",
@@ -32,7 +33,6 @@ _OPTIONS = {
     "defences": "defence",
     "controls": "control",
     "seeds": "seed",
-    "sweeps": "sweep",
 }
 
 
@@ -57,7 +57,8 @@ class Study(BaseModel):
         >>> study = Study(data="photos", surrogates=["resnet18.a1_in1k"], targets={"mine": model})
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    # Each of `ATTACHMENTS` adds a field.
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     data: Any = None
     train: Any = None
@@ -86,26 +87,27 @@ class Study(BaseModel):
     protocol: Annotated[Protocol, AnyCase] = "held-out"
     one_per_class: bool = False
     select: Annotated[Literal["all", "all-correct"], AnyCase] = "all"
-    sweeps: Annotated[list[str], Many] = []
     probes: list[SingleAttack] = []
     defended: Annotated[list[str], Many] = []
     deployed: Annotated[list[str], Many] = []
     drop_earlier: bool = False
     trust_pickle: bool = False
-    published: Published | None = None
-    audit: AuditRecord | None = None
 
     def __init__(self, **fields: Any) -> None:
-        for name in fields.keys() - type(self).model_fields.keys():
-            raise unknown("study setting", name, type(self).model_fields)
+        known = [*type(self).model_fields, *ATTACHMENTS]
+        for name in fields.keys() - known:
+            raise unknown("study setting", name, known)
         try:
+            for name in fields.keys() & ATTACHMENTS.keys():
+                fields[name] = _checked(name, fields[name])
+            name = ""
             super().__init__(**fields)
         except ValidationError as error:
             first = error.errors()[0]
-            if not first["loc"]:
+            if not (name or first["loc"]):
                 raise first["ctx"]["error"] from None
             raise InputError(
-                f"{first['input']!r} is not valid for {first['loc'][0]}: {explain(error)}."
+                f"{first['input']!r} is not valid for {name or first['loc'][0]}: {explain(error)}."
             ) from None
 
     @model_validator(mode="after")
@@ -114,7 +116,7 @@ class Study(BaseModel):
             raise InputError("The study has no images. Name a file or a folder with --data.")
         if not self.named_surrogates:
             raise InputError("Name a model to craft on, as in --surrogate resnet18.a1_in1k.")
-        if not self.seeds or not (self.named_attacks or self.sweeps):
+        if not self.seeds or not (self.named_attacks or any(map(self.attached, _other_work()))):
             raise InputError("The study needs at least one attack and one seed.")
         if self.workers and self.scheduler:
             raise InputError("--workers starts a cluster and --scheduler joins one. Choose one.")
@@ -131,6 +133,9 @@ class Study(BaseModel):
             if name not in models:
                 raise unknown("model", name, models, "It is not in this study.")
         return self
+
+    def attached(self, name: str) -> Any:
+        return _checked(name, getattr(self, name, None))
 
     @property
     def named_surrogates(self) -> dict[str, Any]:
@@ -176,12 +181,13 @@ class Study(BaseModel):
             "targets": self.named_targets,
             "attacks": self.named_attacks,
         }
-        plain = self.model_dump(mode="json", exclude={"data", "train", *_RECORDED_APART, *named})
+        plain = self.model_dump(mode="json", exclude={"data", "train", *ATTACHMENTS, *named})
         return {
             "data": _spelled(self.data),
             "train": _spelled(self.train),
             **{field: list(values) for field, values in named.items()},
             **plain,
+            **{name: self.attached(name) for name in _other_work()},
             "eps": self.budgets,
             "defences": self.all_defences,
         }
@@ -196,7 +202,7 @@ class Study(BaseModel):
         given = {
             field: value
             for field, value in self.resolved().items()
-            if getattr(self, field) is not None
+            if getattr(self, field, None) is not None
             and (field in ("data", "train", *specs) or field in self.model_fields_set)
         }
         given["eps"] = [spell_eps(eps, self.norm) for eps in self.budgets]
@@ -208,13 +214,22 @@ class Study(BaseModel):
             return f"sp.run(sp.Study({fields}), out={str(out)!r})  # with your objects for names"
         words = ["spillover", "run"]
         for field, value in (given | specs).items():
-            option = "--" + _OPTIONS.get(field, field).replace("_", "-")
+            option = "--" + (_OPTIONS | _other_work()).get(field, field).replace("_", "-")
             for item in as_list(value):
                 if item is True:
                     words.append(option)
                 elif item is not False:
                     words += [option, str(item)]
         return shlex.join([*words, "--out", str(out)])
+
+
+def _checked(name: str, given: Any) -> Any:
+    return TypeAdapter(ATTACHMENTS[name].setting).validate_python(given)
+
+
+def _other_work() -> dict[str, str]:
+    """The attachments that options ask for, with each one's option."""
+    return {name: kind.option for name, kind in ATTACHMENTS.items() if kind.option}
 
 
 def _spelled(data: Any) -> str | None:

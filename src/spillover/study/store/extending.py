@@ -3,6 +3,7 @@
 from spillover.models.non_classes import OTHER_CLASS
 from spillover.study.store.finished import Finished
 from spillover.study.store.manifest import Manifest, SetRecord
+from spillover.support.registry import ATTACHMENTS
 
 
 def with_earlier_cells(manifest: Manifest, earlier: Manifest, finished: Finished) -> Manifest:
@@ -73,9 +74,13 @@ def changed_and_doubtful(manifest: Manifest, earlier: Manifest) -> tuple[set[str
 
 
 def with_earlier_commands(manifest: Manifest, earlier: Manifest) -> Manifest:
-    tables = {(each.title, each.table): each for each in earlier.published + manifest.published}
-    commands = dict.fromkeys(earlier.commands + manifest.commands)
-    return manifest.but(commands=list(commands), published=list(tables.values()))
+    joined = {
+        name: kind.joined(earlier.attached(name), manifest.attached(name))
+        for name, kind in ATTACHMENTS.items()
+    }
+    return manifest.but(
+        commands=list(dict.fromkeys(earlier.commands + manifest.commands)), **joined
+    )
 
 
 def forget_relabelled(

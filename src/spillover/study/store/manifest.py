@@ -2,9 +2,11 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import ConfigDict, model_validator
 
 from spillover.sources.record import ModelRecord, Record
+from spillover.study.store.migrations import settings_in
+from spillover.support.registry import ATTACHMENTS
 
 FORMAT_VERSION = 1
 
@@ -16,40 +18,9 @@ HELD_OUT = "held-out"
 Protocol = Literal["held-out", "hog-paper"]
 
 
-PLAIN_MODULE = (
-    "Audit the torch module without rounding, casts or a softmax, so that it gives logits."
-)
-
-
 def shuffled(attack: str) -> str:
     """The name of an attack's shuffled control."""
     return f"shuffled({attack})"
-
-
-class PublishedRow(BaseModel):
-    """A row of a paper's table: success in percent, by target or as a mean by defence."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    surrogate: str
-    attack: str
-    baseline: str | None = None
-    """The attack that the paper says this one improves on."""
-    targets: dict[str, float] = {}
-    defences: dict[str, float] = {}
-    """Means over the targets."""
-
-
-class Published(BaseModel):
-    """A paper's figures, which reports print beside the study's own."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    title: str
-    table: str
-    rows: list[PublishedRow]
-    substitutes: dict[str, str] = {}
-    """The model that this study ran in place of each of the paper's."""
 
 
 class DataRecord(Record):
@@ -88,47 +59,24 @@ class SetRecord(Record):
     """The defence that the attack knew of, and went through."""
     recipe: str | None = None
     """The attack's parts with every setting."""
+    settings: dict[str, Any] = {}
+    """The same as plain values, such as `ft.m`."""
     recipe_fingerprint: str | None = None
     acceleration: str | None = None
     """The precision and the rewrites that crafting used, in words."""
     cells: list[CellRecord] = []
 
-
-class SweepRecord(Record):
-    """One surrogate's accuracy under each feature transformation at one site."""
-
-    surrogate: str
-    site: str
-    seed: int
-    key: str
-
-
-class Gap(Record):
-    """Why an audit's attacks fall short of what its target allows, and what would mend that."""
-
-    cause: str
-    remedy: str
-
-    def __str__(self) -> str:
-        return f"{self.cause} {self.remedy}"
-
-
-class AuditRecord(Record):
-    """What `spillover audit` adds to a study."""
-
-    target: str
-    untested: list[str] = []
-    """Attacks and conditions that were left out, each as a sentence with the reason."""
-    fail_above: float | None = None
-    gaps: list[Gap] = []
-    """Those that were known before any attack ran."""
-    scores_only: bool = False
-    """Whether the target is known to offer no weights, so that queries are the most it allows."""
-    available: int = 0
-    """How many images the data holds."""
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return {"settings": settings_in(stored.get("recipe"))} | stored
 
 
 class Manifest(Record):
+    """Each of `ATTACHMENTS` adds a field."""
+
+    model_config = ConfigDict(extra="allow")
+
     format_version: int = FORMAT_VERSION
     study: dict[str, Any]
     commands: list[str] = []
@@ -152,15 +100,12 @@ class Manifest(Record):
     shelved_models: list[ModelRecord] = []
     shelved_sets: list[SetRecord] = []
     """Earlier cells of models that failed. They return once the model is seen to be unchanged."""
-    sweeps: list[SweepRecord] = []
     pool: list[str] = []
     """The ids of the partner images that mixing attacks draw from."""
     calibrations: dict[str, dict[str, dict[str, Any]]] = {}
     """Settings that parts worked out from a surrogate, such as `r=auto`."""
     gallery: list[str] = []
     """The ids of the images whose originals are kept for the report."""
-    published: list[Published] = []
-    audit: AuditRecord | None = None
     notes: list[str] = []
     guessing: list[str] = []
     """The models that were allowed to go on though they only guess."""
@@ -171,7 +116,16 @@ class Manifest(Record):
     device: str = ""
     libraries: dict[str, str] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_attachments(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        return stored | {name: kind.read(stored.get(name)) for name, kind in ATTACHMENTS.items()}
+
+    def attached(self, name: str) -> Any:
+        return getattr(self, name)
+
     @property
     def purpose(self) -> str:
         """What the folder is for, which no later command may change."""
-        return f"an audit of {self.audit.target}" if self.audit else "a study, not an audit"
+        named = (kind.purpose(self.attached(name)) for name, kind in ATTACHMENTS.items())
+        return next(filter(None, named), "a plain study")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from spillover.study.store.manifest import Manifest
+from spillover.study.store.manifest import Manifest, SetRecord
 from spillover.support.errors import shareable
 
 
@@ -21,8 +21,14 @@ def for_sharing(manifest: Manifest) -> Manifest:
         data=data.but(source=_shortened(data.source)),
         train=train and train.but(source=_shortened(train.source)),
         study=study | {key: _shortened(study[key]) for key in ("data", "train") if study.get(key)},
-        sets=[s.but(recipe=s.recipe and _shortened(s.recipe)) for s in manifest.sets],
+        sets=list(map(_with_short_paths, manifest.sets)),
     )
+
+
+def _with_short_paths(record: SetRecord) -> SetRecord:
+    texts = {key: _shortened(v) for key, v in record.settings.items() if v and isinstance(v, str)}
+    recipe = record.recipe and _shortened(record.recipe)
+    return record.but(recipe=recipe, settings=record.settings | texts)
 
 
 def _shortened(text: str, names: Iterable[str] = ()) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spillover.attacks.recipe import Recipe
+from spillover.attacks.recipe import is_ours
 from spillover.study.plan.code_version import code_version
 from spillover.study.plan.sets import Plan
 from spillover.study.store.finished import Finished
@@ -56,8 +56,8 @@ class MissingImages:
             if not recipe or not (stored := self._finished.whole_job(record)):
                 continue
             witness, source = stored.get(WITNESS, {}), self._plan.models[record.surrogate].source
-            is_ours = not (source.runs_users_code or _has_users_part(recipe))
-            if is_ours and witness.get("code") == code_version():
+            is_known = not source.runs_users_code and all(map(is_ours, recipe.parts))
+            if is_known and witness.get("code") == code_version():
                 continue
             intact = self._intact(record, inputs := self._inputs(record))
             same = [places[key] for key in witness.get("images", ()) if key in places]
@@ -144,10 +144,6 @@ class MissingImages:
             maker=maker,
             grey=grey,
         )
-
-
-def _has_users_part(recipe: Recipe) -> bool:
-    return not all(type(part).__module__.startswith("spillover.") for part in recipe.parts)
 
 
 def _holds(file: Path, expected: str) -> bool:

@@ -12,10 +12,10 @@ import cloudpickle
 
 from spillover.support.errors import InputError, describe, unknown
 from spillover.support.randomness import private_global_state
-from spillover.support.user_code.neighbours import own_neighbours
+from spillover.support.user_code.neighbours import allow_neighbours
 
 _SPEC = re.compile(r"(?P<path>.+\.py)(:(?P<name>\w+))?")
-# Loading rearranges `sys.path` and `sys.modules`, which all threads share.
+# Loading changes `sys.path` and `sys.modules`, which all threads share.
 _loading = threading.RLock()
 
 
@@ -44,8 +44,10 @@ class Plugin:
         """Run the file and return the object. A kept module is never freed."""
         module = ModuleType(f"spillover_plugin_{self.path.stem}")
         module.__file__ = str(self.path)
+        with _loading:
+            allow_neighbours(self.path.parent)
         try:
-            with _loading, private_global_state(), own_neighbours(self.path.parent):
+            with _loading, private_global_state():
                 sys.modules[module.__name__] = module
                 exec(compile(self.source, self.path, "exec", dont_inherit=True), vars(module))
         except (Exception, SystemExit) as error:
