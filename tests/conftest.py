@@ -55,3 +55,9 @@ def run(photos, tmp_path, monkeypatch):
         return sp.run(sp.Study(**settings | changes), tmp_path / out, quiet=True)
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def brief_white_box(monkeypatch):
+    """On so few images, an audit would have time for all of AutoAttack."""
+    monkeypatch.setattr("spillover.auditing.effort.Effort.white_box_passes", 0)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from spillover.analysis.results import Results
+from spillover.auditing.baseline import check_comparable, read_baseline
 from spillover.auditing.settings import audit_study
 from spillover.auditing.withdrawal import withdraw_pass
 from spillover.report.export import save_run_outputs
@@ -79,8 +80,19 @@ def audit(
     if folder.manifest_file.is_file():
         images = folder.read_manifest().data.images
         withdraw_pass(folder)
+    progress = Progress(quiet=quiet)
+    if earlier := options.get("baseline"):
+        options["baseline"] = read_baseline(Path(earlier).expanduser(), folder)
     while True:
-        study = audit_study(target, data, at_least=images, **options)
+        with locked(folder):
+            study = audit_study(
+                target,
+                data,
+                at_least=images,
+                begin=lambda source: source.begin(folder.path, progress),
+                **options,
+            )
+        check_comparable(study)
         results = run(study, out, quiet=quiet, command=command)
         available = study.attached("audit").available
         verdict, used = results.verdict, results.manifest.data.images
@@ -88,7 +100,7 @@ def audit(
         if verdict.gaps or not (verdict.undecided and more_at_hand):
             return results
         images = min(2 * used, available)
-        Progress(quiet=quiet).say(f"{verdict.undecided.cause} Going on to {images:,} images.")
+        progress.say(f"{verdict.undecided.cause} Going on to {images:,} images.")
 
 
 def _as_argument(value: Any) -> str:

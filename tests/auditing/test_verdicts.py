@@ -13,7 +13,7 @@ from torch import nn
 import spillover as sp
 import tiny
 from driving import as_floats
-from spillover.auditing.planning import Effort
+from spillover.auditing.effort import Effort
 from spillover.auditing.settings import audit_study
 from spillover.report.audit import exposure
 

@@ -1,6 +1,7 @@
 """What is checked on the clean images: tags, a file's convention, and the size."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -259,7 +260,7 @@ def test_every_command_screens_its_targets(run, tmp_path):
 def test_only_an_audits_target_gets_its_own_crop():
     target, other = "test_resnet:pretrained=false", "test_resnet:pretrained=false,seed=1"
     study = audit_study(target, (PIXELS, LABELS), surrogates=[other])
-    sources = set_up(study, Progress(quiet=True)).sources
+    sources = set_up(study, Path(), Progress(quiet=True)).sources
     assert sources[target].load().network().processor
     assert not sources[other].load().network().processor
 

@@ -81,22 +81,26 @@ def defences_over_targets(outcomes: Outcomes) -> pd.DataFrame:
 
 
 def tally(
-    outcomes: Outcomes, rivals: int, seeds: Iterable[Sequence[Sequence[int]]]
+    outcomes: Outcomes,
+    rivals: int,
+    seeds: Iterable[Sequence[Sequence[int]]],
+    same_attacks: bool = True,
 ) -> list[Counts]:
     """Each rival's worst case on the images that all faced. A seed lists each rival's rows.
 
     An attempt that got no answer is left out, and so is an image on which a rival has no other.
+    Without `same_attacks`, so is an attempt that was not made on an image.
     """
     totals = np.zeros((rivals, len(Counts._fields), len(outcomes.ids)), dtype=np.int32)
     for rows_by_rival in seeds:
-        scored = outcomes.asked[np.concatenate(rows_by_rival)].all(axis=0)
+        scored = outcomes.asked[np.concatenate(rows_by_rival)].all(axis=0) | (not same_attacks)
         scored &= np.all(
             [outcomes.scored[list(rows)].any(axis=0) for rows in rows_by_rival], axis=0
         )
         for total, rows in zip(totals, map(list, rows_by_rival), strict=True):
             eligible = outcomes.eligible[rows].any(axis=0) & scored
             fooled = outcomes.fooled[rows].any(axis=0) & eligible
-            survived = (outcomes.right[rows] | outcomes.unanswered[rows]).all(axis=0) & scored
+            survived = (outcomes.right[rows] | ~outcomes.scored[rows]).all(axis=0) & scored
             total += np.stack([scored, eligible, fooled, survived])
     return [Counts(*counts) for counts in totals]
 

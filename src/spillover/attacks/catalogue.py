@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from spillover.attacks.cascades import AutoAttack
 from spillover.attacks.names import ATTACKS
 from spillover.attacks.parts import Part, Query
 from spillover.attacks.recipe import LOOP, Recipe, Schedule
@@ -70,7 +71,7 @@ def _checked(value: Any, name: str = "") -> Recipe | Part:
 
 
 def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = {}) -> Recipe:
-    if not any(isinstance(piece, Recipe | Query) for piece in pieces):
+    if not any(isinstance(piece, Recipe | Query | AutoAttack) for piece in pieces):
         pieces = [*pieces, _named("mi-fgsm")]
     recipes = [piece if isinstance(piece, Recipe) else Recipe((piece,)) for piece in pieces]
     schedules = [*dict.fromkeys(r.schedule for r in recipes if r.schedule != Schedule())]
@@ -95,7 +96,8 @@ def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recip
     """Hand each setting to the one part, or the loop, that has it."""
     owners = recipe.owners
     offered = [(owner, name) for owner, value in owners.items() for name in setting_names(value)]
-    offered = [(owner, name) for owner, name in offered if not (recipe.query and owner == LOOP)]
+    has_own_loop = recipe.query or (recipe.cascade and not recipe.cascade.asks_the_target)
+    offered = [(owner, name) for owner, name in offered if not (has_own_loop and owner == LOOP)]
     given: dict[str, dict[str, str]] = {owner: {} for owner in owners}
     for key, value in settings.items():
         matches = [(owner, name) for owner, name in offered if key in (name, f"{owner}.{name}")]

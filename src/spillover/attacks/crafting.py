@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, TypeVar, get_args
 from weakref import WeakKeyDictionary
 
@@ -11,8 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from spillover.attacks.attackers import attacker_for
 from spillover.attacks.catalogue import Attack, parse_attack
-from spillover.attacks.loop import Attacker, Crafted, GradientAttacker, QueryAttacker, Task
+from spillover.attacks.loop import Crafted, Task
 from spillover.attacks.parts import Pool
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble, members_of
@@ -115,15 +117,12 @@ def craft(
         recipe = recipe.calibrated(recipe.calibrate(surrogate, partners))
         names = range(len(given)) if ids is None else np.asarray(ids, dtype=object).tolist()
         draws = Draws.for_images(seed, names, where)
+        scorer = cache(partial(NetworkClassifier, surrogate.original, sample, chunk))
         chunks: list[Crafted] = []
         groups = threats_by_image(given, norm, budget, channels)
         for threat, rows in groups:
             task, there = Task(recipe, threat, targeted, partners), rows.to(where)
-            attacker: Attacker = (
-                QueryAttacker(NetworkClassifier(surrogate.original, sample, chunk), task, dtype)
-                if recipe.query
-                else GradientAttacker(surrogate, task)
-            )
+            attacker = attacker_for(task, lambda: surrogate, scorer, dtype)
             # A model that draws random numbers gets the same ones, prepared just now or earlier.
             with private_global_state(int(seed)):
                 chunks += attacker.craft(given[rows], classes[there], draws[there])

@@ -66,8 +66,9 @@ class SurrogateGradient:
         logits, feature_losses = self._forward(inputs, partial(self._rows, state, image, copy))
 
         logits = logits.unflatten(0, (entries, fused, -1)).mean(1).flatten(0, 1)
-        labels = state.labels[image[::fused]].repeat_interleave(len(logits) // entries)
-        losses = feature_losses or [self._objective(logits, labels, state.targeted)]
+        scored = image[::fused].repeat_interleave(len(logits) // entries)
+        labels = state.labels[scored]
+        losses = feature_losses or [self._objective.losses(logits, scored, state)]
         loss = torch.stack([each.view(entries, -1).mean(1) for each in losses]).sum(0)
         (gradient,) = gradients(loss, [inputs])
         if fused > 1:

@@ -38,6 +38,7 @@ class Crafted:
     """See `State.dead`."""
     unanswered: Tensor
     passes: int
+    queries: Tensor
 
 
 class Attacker(ABC):
@@ -72,12 +73,12 @@ class Attacker(ABC):
                 adversarial = task.threat.project(adversarial.to(given), given)
             else:
                 adversarial = task.threat.quantise(adversarial, state.clean)
-            dead, unanswered = (
+            dead, unanswered, queries = (
                 torch.as_tensor(marks).cpu().expand(len(adversarial))
-                for marks in (state.dead, state.unanswered)
+                for marks in (state.dead, state.unanswered, state.queries)
             )
             adversarial = adversarial.to(images.device, images.dtype)
-            return Crafted(adversarial, dead | unanswered, unanswered, state.passes)
+            return Crafted(adversarial, dead | unanswered, unanswered, state.passes, queries)
 
         return self._chunker.map(craft_chunk, len(images))
 

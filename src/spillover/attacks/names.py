@@ -89,9 +89,18 @@ ATTACKS.add(
 )
 ATTACKS.add("strong-50", "attacks.recipes:strong_50", "Likewise for 50 passes.")
 ATTACKS.add("strong-200", "attacks.recipes:strong_200", "strong-50 with four copies a step.")
+ATTACKS.add("ripple", "attacks.recipes:ripple", "For HOG targets: one step of fine grey ripples.")
 ATTACKS.add(
     "apgd", "attacks.recipes:apgd", "Auto-PGD, for white-box attacks: 100 steps of a falling size."
 )
+ATTACKS.add("dlr", "attacks.rivals:DLR", "A loss that no scaling of the logits flattens: apgd+dlr.")
+ATTACKS.add("margin", "attacks.rivals:Margin", "A wrong class's logit less the true one's.")
+ATTACKS.add(
+    "fab", "attacks.recipes:fab", "White-box: seeks the nearest point that fools the model."
+)
+ATTACKS.add("autoattack", "attacks.recipes:autoattack", "The standard white-box ensemble.")
+ATTACKS.add("repeat", "attacks.views.noise:Repeat", "Averages the gradients of a random model.")
+ATTACKS.add("ask", "attacks.cascades:Ask", "Tries again where the target's label stays right.")
 ATTACKS.add(
     "square", "attacks.square:Square", "Random search on a model's scores, with no gradients."
 )

@@ -17,6 +17,7 @@ from spillover.models.surrogate import Surrogate
 from spillover.support.specs import Count, setting_names
 
 __all__ = [
+    "Cascade",
     "Estimator",
     "FeatureObjective",
     "Gradient",
@@ -127,6 +128,10 @@ class Objective(Part, ABC):
     @abstractmethod
     def __call__(self, logits: Tensor, labels: Tensor, targeted: bool) -> Tensor: ...
 
+    def losses(self, logits: Tensor, image: Tensor, state: State) -> Tensor:
+        """`image` is each row's position in the batch."""
+        return self(logits, state.labels[image], state.targeted)
+
 
 class Estimator(Part, ABC):
     """Builds a better gradient out of calls to a plain one."""
@@ -165,3 +170,27 @@ class Query(Part, ABC):
 
     @abstractmethod
     def __call__(self, scores: Scores, state: State) -> Tensor: ...
+
+
+class Cascade(Part, ABC):
+    """Runs other attacks in turn, each on the images that a model still gets right."""
+
+    asks_the_target: ClassVar[bool] = False
+    """Whether that model is a study's target, in place of the surrogate."""
+
+    @abstractmethod
+    def stages(self, rest: Any, classes: int, targeted: bool) -> Sequence[Any]:
+        """Specs or recipes. `rest` is the recipe that holds this part, without it."""
+
+    @abstractmethod
+    def most_passes(self, rest: float) -> float:
+        """For an image that no stage fools. `rest` is the cost of the rest of the recipe."""
+
+    @property
+    def queries_of_target(self) -> int:
+        return 0
+
+    @property
+    def verdicts(self) -> int:
+        """How often the model has to be fooled by an image, since it may be random."""
+        return 1

@@ -34,6 +34,10 @@ class Probe:
             site: found.detach().to(images.dtype) for site, found in self._run(images)[1].items()
         }
 
+    @torch.no_grad()
+    def logits(self, images: Tensor) -> Tensor:
+        return self.fast(images)
+
     def gradient(self, images: Tensor, score: Score) -> Tensor:
         inputs = images.detach().requires_grad_()
         self.state.passes += self.fast.members

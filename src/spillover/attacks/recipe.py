@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from spillover.attacks import limits
 from spillover.attacks.objectives import CrossEntropy
 from spillover.attacks.parts import (
+    Cascade,
     Estimator,
     FeatureObjective,
     Objective,
@@ -30,7 +31,7 @@ from spillover.support.specs import SMALL, Positive, configure, setting_names
 
 LOOP = "loop"
 Calibration = dict[str, dict[str, Any]]
-_KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query
+_KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query | Cascade
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,20 @@ class Recipe:
         return next(iter(self._of_kind(Query)), None)
 
     @property
+    def cascade(self) -> Cascade | None:
+        return next(iter(self._of_kind(Cascade)), None)
+
+    def without(self, part: Part) -> "Recipe":
+        return replace(self, parts=tuple(other for other in self.parts if other is not part))
+
+    @property
+    def queries(self) -> int:
+        """The most that an attacker without the weights asks of a model, for each image."""
+        if self.query:
+            return self.query.queries
+        return self.cascade.queries_of_target if self.cascade else 0
+
+    @property
     def through(self) -> Through | None:
         return next(iter(self._of_kind(Through)), None)
 
@@ -122,6 +137,8 @@ class Recipe:
         """The gradient passes for each image and network; a query counts as half of one."""
         if self.query:
             return self.query.queries / 2
+        if self.cascade:
+            return self.cascade.most_passes(self.without(self.cascade).cost)
         return self._preparation + self._passes_a_step * (self.schedule.steps + self._extra_steps)
 
     @property
@@ -176,6 +193,10 @@ class Recipe:
             raise InputError(f"passes must be a whole number from 1 to {limits.MOST_PASSES:,}.")
         if self.query:
             raise InputError(f"{self.query.name} takes no gradients. Set queries, not passes.")
+        if self.cascade:
+            raise InputError(
+                f"{self.cascade.name} stops when an image is fooled, so its passes vary."
+            )
         wanted, own = passes / members, self.schedule.steps
         counts = [n - self._extra_steps for n in _divisors(int(wanted) - self._preparation)]
         for steps in sorted(counts, key=lambda steps: (abs(steps - own), -steps)):
@@ -243,6 +264,8 @@ def _conflict(part: Part, other: Part) -> str | None:
         return "a query attack takes no gradient"
     if all(isinstance(each, Objective | FeatureObjective) for each in (part, other)):
         return "an attack has one objective"
+    if all(isinstance(each, Cascade) for each in (part, other)):
+        return "each runs other attacks in turn"
     if all(isinstance(each, Search) for each in (part, other)):
         return "each chooses the steps"
     return part.conflict(other)

@@ -1,10 +1,14 @@
 """The named attacks that are more than one part, or that set the loop."""
 
 from spillover.attacks.apgd import APGD
+from spillover.attacks.cascades import AutoAttack
 from spillover.attacks.estimators import MEF, VMI, Growth, Nesterov
+from spillover.attacks.fab import FAB
 from spillover.attacks.objectives import CrossEntropy, LogitLoss
 from spillover.attacks.patchwise import PI
 from spillover.attacks.recipe import Recipe, Schedule
+from spillover.attacks.ripple import Ripple
+from spillover.attacks.rivals import Margin
 from spillover.attacks.taps.intermediate import ILA
 from spillover.attacks.taps.mixing import CFM, ILPD
 from spillover.attacks.taps.residual import SGM
@@ -44,3 +48,6 @@ strong_10 = _strong(steps=10)
 strong_50 = _strong(steps=50)
 strong_200 = _strong(steps=50, copies=4)
 apgd = Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True))
+ripple = Recipe((Ripple(),), Schedule(steps=1))
+fab = Recipe((FAB(), Margin()), Schedule(steps=100))
+autoattack = Recipe((AutoAttack(),))

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from spillover.attacks import square_moves
 from spillover.attacks.objectives import margin
 from spillover.attacks.parts import Query, Scores, State
 from spillover.models.classifier import has_answer
 from spillover.support.specs import Probability
-from spillover.support.tensors import each_image
 
 # The square's area halves after each of these queries, out of 10,000.
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
@@ -20,10 +20,11 @@ _MOST_LOST = 0.2
 
 @dataclass(frozen=True)
 class Square(Query):
-    """From vertical stripes of ±ε, repaint one random square a query, and keep it if it helps.
+    """Repaint one random square a query, and keep it if it helps.
 
-    The first squares cover the share `p` of the image. An image stops once it fools the model.
-    Example: `square:queries=5000`.
+    Under L∞ it starts from vertical stripes of ±ε. Under L2 it starts from a grid of bumps, and
+    moves a second square's share of the budget into the first. The first squares cover the share
+    `p` of the image. An image stops once it fools the model. Example: `square:queries=5000`.
 
     Andriushchenko et al., "Square Attack: a Query-Efficient Black-Box Adversarial Attack via Random
     Search".
@@ -31,43 +32,33 @@ class Square(Query):
 
     p: Probability = 0.8
 
-    linf_only = True
-
     def __call__(self, scores: Scores, state: State) -> Tensor:
-        clean, eps = state.clean, state.threat.eps
-        channels, (height, width) = state.threat.channels(clean), clean.shape[2:]
-
+        clean, threat = state.clean, state.threat
+        moves = (
+            square_moves.Flat(threat.eps) if threat.each_pixel else square_moves.Bumps(threat.eps)
+        )
+        height, width = clean.shape[2:]
         lost = torch.zeros(len(clean), device=clean.device)
+        state.queries = asked = torch.zeros_like(lost, dtype=torch.int64)
 
         def margin_at(change: Tensor, rows: Tensor) -> Tensor:
             logits = scores((clean[rows] + change).clamp_(0, 1))
             # A query that got no answer is neither a success nor a step toward one.
             margins, answered = logits.new_full((len(rows),), torch.inf), has_answer(logits)
             lost[rows] += ~answered
+            asked[rows] += 1
             if answered.any():
                 margins[answered] = margin(logits, state.labels[rows], state.targeted)[answered]
             return margins
 
-        stripes = state.draws.fork("stripes").signs(channels, 1, width).to(clean) * eps
-        changes = stripes.repeat(1, 1, height, 1)
+        changes = moves.first(state.draws.fork("stripes"), threat.channels(clean), clean)
         margins = margin_at(changes, torch.arange(len(clean), device=clean.device))
         informed = torch.zeros_like(margins, dtype=torch.bool)
         for query in range(1, self.queries):
             if not len(rows := (margins >= 0).nonzero()[:, 0]):
                 break
             draws, side = state.draws[rows].fork("square", query), self._side(query, height, width)
-            down, across = (
-                torch.arange(length, device=clean.device)
-                - draws.integers(length - side + 1)[:, None]
-                for length in (height, width)
-            )
-            inside = ((down >= 0) & (down < side))[:, None, :, None] & (
-                (across >= 0) & (across < side)
-            )[:, None, None]
-            colour, current = draws.signs(channels, 1, 1).to(clean) * eps, changes[rows]
-            # A square that has this colour already would waste the query.
-            same = ((current == colour) | ~inside).flatten(1).all(1)
-            proposed = colour.where(~each_image(same, colour), -colour).where(inside, current)
+            proposed = moves.next(changes[rows], side, draws)
             better = (found := margin_at(proposed, rows)) < margins[rows]
             informed[rows] |= (found - margins[rows]).nan_to_num(0, 0, 0) != 0
             changes[rows[better]], margins[rows[better]] = proposed[better], found[better]

@@ -50,6 +50,8 @@ class State:
     """Marks the images whose gradient was ever zero or not finite, or whose scores never moved."""
     unanswered: Tensor | bool = False
     """Marks the images that a query attack gave up on, since it got too few answers."""
+    queries: Tensor | int = 0
+    """How often a query attack asked about each image."""
     memory: dict[str, Any] = field(default_factory=dict)
     """For whatever a part keeps from one step to the next, under its name."""
 

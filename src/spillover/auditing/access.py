@@ -1,18 +1,17 @@
 """What an audited target gives an attacker who has it."""
 
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
 from typing import Self
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from spillover.auditing.soundness import (
-    gradients_are_partial,
-    gradients_mislead,
-    has_gradients,
-    is_random,
-)
+from spillover.attacks.cascades import QUICK_STEPS
+from spillover.attacks.crafting import craft
+from spillover.auditing.soundness import Gradients, is_random, judge_gradients
 from spillover.classical.hog import HOG
 from spillover.data.classes import Classes
+from spillover.models.copies.recording import NoCopy
 from spillover.models.hubs.architectures import imagenet_classes
 from spillover.models.network import Size, frozen_copy, size_of
 from spillover.models.runtime.devices import own_modes
@@ -20,6 +19,7 @@ from spillover.sources.inspection import Inspector
 from spillover.sources.interface import Model, Source
 from spillover.sources.matched import MatchedModel
 from spillover.sources.size import failure_at_size
+from spillover.study.settings.study import Study
 from spillover.support.errors import ModelError, blaming_the_model
 from spillover.support.randomness import private_global_state
 
@@ -29,48 +29,90 @@ _HOG_SIDES = range(24, 129)
 
 @dataclass(frozen=True)
 class Access:
-    gradients: bool
+    gradients: Gradients | None
     scores: bool
-    imagenet: bool
+    imagenet: bool = False
     """Whether it tells ImageNet's classes apart, so that pretrained surrogates will do."""
-    twins: list[str]
+    twins: tuple[str, ...] = ()
     """HOG pipelines to fit in its likeness."""
+    hand_crafted: bool = False
+    """Whether it may compute HOG."""
     weights: bool = True
     """False for a function, which may stand for a service whose weights nobody else has."""
     random: bool = False
-    masked: bool = False
-    """Whether its gradients are there, but show no way to fool it."""
-    partial: bool = False
-    """Whether its gradients leave out a part of it, where they are not masked."""
+    copied: bool = False
+    """Whether the gradients are those of a copy."""
+    why_no_gradients: str = ""
+    standing: float = 1.0
+    """Roughly the share of images that a quick white-box attack does not fool."""
+    most_queries: int | None = None
 
     @classmethod
     def to(
-        cls, name: str, source: Source, model: Model | None, inspector: Inspector, images: Tensor
+        cls,
+        name: str,
+        source: Source,
+        model: Model | None,
+        inspector: Inspector,
+        images: Tensor,
+        study: Study,
     ) -> Self:
         """`model` is None if it has yet to be trained. `images` are a few to try it on."""
         classes, sample = inspector.classes, inspector.sample
         if model is None or (model.refusal and inspector.can_train):
             assert source.trainer is not None
             smooth, hog = source.trainer.has_gradients, source.trainer.hog
-            return cls(smooth, smooth, False, _twins_of(hog) if hog and not smooth else [])
+            twins = _twins_of(hog) if hog and not smooth else ()
+            gradients: Gradients | None = "sound" if smooth else None
+            return cls(gradients, smooth, False, twins, bool(hog), why_no_gradients="it is a tree")
         try:
             with blaming_the_model(), own_modes(sample.device), private_global_state():
-                found, network = inspector.inspect(name, source, loaded=model), model.network()
-                gradients = masked = partial = False
-                if network is not None:
-                    frozen = frozen_copy(network, sample)
-                    gradients = has_gradients(frozen, images)
-                    masked = gradients and gradients_mislead(frozen, images)
-                    # A HOG twin's gradient is smoothed on purpose.
-                    if gradients and not masked and not model.hog:
-                        partial = gradients_are_partial(frozen, images)
-                scores = model.gives_scores(classes, sample)
-                random = is_random(model.classifier(classes, sample), images)
+                found = inspector.inspect(name, source, loaded=model)
+                imagenet = isinstance(found, MatchedModel) and _are_imagenets(found.classes)
+                twins = _twins(model, size_of(sample), guess=not imagenet)
+                asked = (each.classifier(classes, sample) for each in (model, model.again()))
+                access = cls(
+                    gradients=None,
+                    scores=model.gives_scores(classes, sample),
+                    imagenet=imagenet,
+                    twins=twins,
+                    hand_crafted=bool(twins),
+                    weights=model.holds_weights,
+                    random=is_random(*asked, images=images),
+                    most_queries=model.most_queries,
+                )
+                try:
+                    network = model.differentiable(classes, sample, deployed=True)
+                except NoCopy as cause:
+                    return replace(access, why_no_gradients=str(cause))
+                return access._with_gradients(model, network, images, study)
         except ModelError as error:
             raise failure_at_size(name, source, error, classes, sample) from error
-        imagenet = isinstance(found, MatchedModel) and _are_imagenets(found.classes)
-        twins = _twins(model, size_of(sample), guess=not imagenet) if network is None else []
-        return cls(gradients, scores, imagenet, twins, model.holds_weights, random, masked, partial)
+
+    def _with_gradients(
+        self, model: Model, network: nn.Module, images: Tensor, study: Study
+    ) -> Self:
+        frozen = frozen_copy(network, images[:1])
+        # A HOG twin's gradient is smoothed on purpose.
+        if not (gradients := judge_gradients(frozen, images, may_be_smoothed=bool(model.hog))):
+            return replace(self, why_no_gradients="a step on the way to its answer has none")
+        standing = _standing(frozen, images, study) if gradients == "sound" else 1.0
+        return replace(
+            self,
+            gradients=gradients,
+            twins=(),
+            hand_crafted=bool(model.hog),
+            copied=network is not model.network(),
+            standing=standing,
+        )
+
+
+def _standing(network: nn.Module, images: Tensor, study: Study) -> float:
+    labels, attack = network(images).argmax(1), f"apgd:steps={QUICK_STEPS}"
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        moved = craft(network, images, labels, attack, eps=min(study.budgets), norm=study.norm)
+    # By the rule of succession, since the images are few.
+    return (int((network(moved).argmax(1) == labels).sum()) + 1) / (len(images) + 2)
 
 
 def _are_imagenets(classes: Classes) -> bool:
@@ -79,14 +121,14 @@ def _are_imagenets(classes: Classes) -> bool:
     return bool(classes.wordnet_ids) or 0.9 * count < classes.count <= count
 
 
-def _twins(model: Model, size: Size, *, guess: bool) -> list[str]:
+def _twins(model: Model, size: Size, *, guess: bool) -> tuple[str, ...]:
     """With the target's HOG settings where they can be read, else with the defaults."""
     if model.hog:
         return _twins_of(model.hog)
     could_be_hog = guess and model.may_use_hog and all(side in _HOG_SIDES for side in size)
-    return ["hog-rbf-svm"] if could_be_hog else []
+    return ("hog-rbf-svm",) if could_be_hog else ()
 
 
-def _twins_of(hog: HOG) -> list[str]:
+def _twins_of(hog: HOG) -> tuple[str, ...]:
     settings = ",".join(f"{setting}={getattr(hog, setting)}" for setting in _HOG_SETTINGS)
-    return [f"{name}:{settings}" for name in ("hog-rbf-svm", "hog-linear-svm")]
+    return tuple(f"{name}:{settings}" for name in ("hog-rbf-svm", "hog-linear-svm"))

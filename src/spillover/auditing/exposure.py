@@ -1,6 +1,7 @@
 """An audited target's exposure, and what each mitigation costs and gains."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import pandas as pd
@@ -9,7 +10,7 @@ from spillover.analysis.comparisons import with_verdicts
 from spillover.analysis.outcomes import Condition, Outcomes
 from spillover.analysis.rates import ACCURACY, SUCCESS, controls
 from spillover.analysis.results import Results
-from spillover.analysis.statistics import Difference, mean_rate, paired_difference
+from spillover.analysis.statistics import Array, Difference, mean_rate, paired_difference
 from spillover.analysis.worst_case import Counts, tally
 from spillover.auditing.record import audit_of
 from spillover.study.store.manifest import NO_DEFENCE, NOISE
@@ -22,9 +23,9 @@ def by_attacker(results: Results) -> pd.DataFrame:
     """The worst case in all, by kind of attacker and of noise, with the attacks' lead on noise."""
     outcomes, target = results.outcomes, _audited(results)
     records = []
-    for eps, attacks in _attacks_on(outcomes, target, NO_DEFENCE).items():
+    for eps, attacks in _attacks_within(outcomes, target).items():
         assert target is not None
-        noise = [attacks[0].noise] if _met(outcomes, target, attacks[0].noise) else []
+        noise = [c for c in dict.fromkeys(a.noise for a in attacks) if _met(outcomes, target, c)]
         attackers = {ANY: attacks} | {
             kind: [attack for attack in attacks if _attacker(outcomes, attack, target) == kind]
             for kind in (TRANSFER, QUERIES, WHITE_BOX)
@@ -33,17 +34,37 @@ def by_attacker(results: Results) -> pd.DataFrame:
             if not tried:
                 continue
             counted = _with_controls(outcomes, target, tried) if name == ANY else tried
-            (own,) = _worst(outcomes, target, counted)
+            (own,) = _worst(outcomes, target, counted, same_attacks=False)
             margin: Sequence[float] = [float("nan")] * 4
             if noise and name != NOISE:
-                a, b = _worst(outcomes, target, tried, noise)
+                a, b = _worst(outcomes, target, tried, noise, same_attacks=False)
                 margin = paired_difference(a.fooled, b.fooled, a.eligible)[:4]
             success = mean_rate(own.fooled, own.eligible)
             accuracy = mean_rate(own.survived, own.scored)
-            records.append((eps, name, len(tried), *success, *accuracy, *margin))
+            distinct = len({condition[:2] for condition in tried})
+            records.append((eps, name, distinct, *success, *accuracy, *margin))
     columns = ["eps", "attacker", "attacks", *SUCCESS, *ACCURACY, *Difference._fields[:4]]
     judged = with_verdicts(pd.DataFrame(records, columns=columns), family=["attacker"])
     return judged.assign(verdict=judged.verdict.where(judged.p_value.notna(), ""))
+
+
+def holding(results: Results) -> dict[float, tuple[Array, Array]]:
+    """By budget, which images were scored, and which were right under every attack and seed."""
+    outcomes, target, found = results.outcomes, _audited(results), {}
+    for eps, attacks in _attacks_within(outcomes, target).items():
+        assert target is not None
+        tried = _with_controls(outcomes, target, attacks)
+        (own,) = _worst(outcomes, target, tried, same_attacks=False)
+        scored, right, survived = (each[0] for each in (own.scored, own.eligible, own.survived))
+        found[0.0] = scored > 0, right == scored
+        found[eps] = scored > 0, (right == scored) & (survived == scored)
+    return found
+
+
+def _attacks_within(outcomes: Outcomes, target: str | None) -> dict[float, list[Condition]]:
+    """An image that is fooled within a smaller budget is fooled within each larger one."""
+    at_each = _attacks_on(outcomes, target, NO_DEFENCE)
+    return dict(zip(at_each, accumulate(at_each.values()), strict=True))
 
 
 def mitigations(results: Results) -> pd.DataFrame:
@@ -119,7 +140,9 @@ def _attacker(outcomes: Outcomes, attack: Condition, target: str) -> str:
     return WHITE_BOX if (attack.surrogate, target) in outcomes.white_box else TRANSFER
 
 
-def _worst(outcomes: Outcomes, target: str, *rivals: Sequence[Condition]) -> list[Counts]:
+def _worst(
+    outcomes: Outcomes, target: str, *rivals: Sequence[Condition], same_attacks: bool = True
+) -> list[Counts]:
     """Each rival's worst case over its conditions, as a table of one target."""
     by_seed: list[dict[int, list[int]]] = [{} for _ in rivals]
     for rows, conditions in zip(by_seed, rivals, strict=True):
@@ -127,5 +150,7 @@ def _worst(outcomes: Outcomes, target: str, *rivals: Sequence[Condition]) -> lis
             for seed, row in outcomes.rows[condition][target].items():
                 rows.setdefault(seed, []).append(row)
     seeds = [seed for seed in by_seed[0] if all(seed in rows for rows in by_seed)]
-    counts = tally(outcomes, len(rivals), [[rows[seed] for rows in by_seed] for seed in seeds])
+    counts = tally(
+        outcomes, len(rivals), [[rows[seed] for rows in by_seed] for seed in seeds], same_attacks
+    )
     return [Counts(*(images[None] for images in each)) for each in counts]

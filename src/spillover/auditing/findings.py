@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import pandas as pd
+
 from spillover.auditing.exposure import ANY, AWARE, QUERIES, TRANSFER, UNAWARE, WHITE_BOX
 from spillover.auditing.record import AuditRecord, audit_of
 from spillover.auditing.verdict import Verdict
@@ -10,7 +12,7 @@ from spillover.report.document import Finding
 from spillover.report.findings import margin
 from spillover.report.run import ReportedRun, highest, where
 from spillover.study.store.manifest import NOISE
-from spillover.support.wording import interval, listed, percent, points
+from spillover.support.wording import counted, interval, listed, percent, points, signed_interval
 from spillover.threats.budgets import budget
 from spillover.threats.catalogue import threat_of
 
@@ -23,9 +25,10 @@ def finding(run: ReportedRun, audit: AuditRecord) -> Finding:
     if (worst := verdict.worst) is None:
         return Finding(headline(run), [" ".join(_gate(audit, verdict)) or _LOWER_BOUND])
     paragraphs = [
-        [*_gate(audit, verdict)],
+        [*_gate(audit, verdict), *_against_baseline(run, audit)],
         [*_exposure(run)],
         [*_attackers(run, worst), *_noise(run, worst)],
+        [*audit.remarks, *_thoroughness(run)],
         [*_mitigations(run)],
         [_LOWER_BOUND, "Not tested:"] if not_tested(run) else [_LOWER_BOUND],
     ]
@@ -66,18 +69,46 @@ def _gate(audit: AuditRecord, verdict: Verdict) -> Iterator[str]:
     if audit.fail_above is None:
         return
     limit = f"the limit of {100 * audit.fail_above:g}%"
-    if verdict.gate == "inconclusive":
+    if verdict.gate == "inconclusive" and (verdict.gaps or verdict.undecided):
         yield f"The gate cannot pass. This audit does not show that the exposure is within {limit}."
         return
     exposure = f"the exposure of {percent(verdict.worst.success_rate)}%"
-    if verdict.gate == "fail":
+    if verdict.worst.success_rate > audit.fail_above:
         yield f"The gate fails: {exposure} is above {limit}."
         if verdict.undecided:
             yield "The limit lies inside the 95% interval, so other images could change that."
-    else:
+    elif verdict.gate == "pass":
         yield f"The gate passes: {exposure} and its whole 95% interval are within {limit}."
         if audit.scores_only:
             yield "That holds for an attacker who can ask for scores, but lacks the weights."
+
+
+def _against_baseline(run: ReportedRun, audit: AuditRecord) -> Iterator[str]:
+    verdict, rows = run.results.verdict, run.results.baseline.dropna(subset="difference")
+    if not audit.baseline or rows.empty:
+        return
+    if verdict.worse:
+        budgets = listed([budget(eps, run.manifest.norm) for eps in verdict.worse], _MOST_NAMES)
+        yield f"The gate fails: it is measurably worse than its baseline at ε = {budgets}."
+    elif verdict.gate == "pass":
+        yield "It is not measurably worse than its baseline."
+    changes = [
+        f"{points(row.difference)} {run.at(row.eps) if row.eps else 'when clean'} "
+        f"({signed_interval(row.low, row.high)})"
+        for row in rows.itertuples()
+    ]
+    yield (
+        f"On the {counted(rows.n.max(), 'image')} that it shares with {audit.baseline.folder}, its "
+        f"accuracy changed, in points, by {listed(changes, _MOST_NAMES)}."
+    )
+
+
+def _thoroughness(run: ReportedRun) -> Iterator[str]:
+    if (first := run.manifest.study.get("thorough")) and first < run.manifest.data.images:
+        yield (
+            f"The first {first:,} images met every attack and mitigation. The others met what "
+            "decides the exposure, and were not attacked anew at a larger ε once they were lost."
+        )
 
 
 def _exposure(run: ReportedRun) -> Iterator[str]:
@@ -102,10 +133,12 @@ def _exposure(run: ReportedRun) -> Iterator[str]:
 
 
 def _attackers(run: ReportedRun, worst: Any) -> Iterator[str]:
-    queries = max(run.outcomes.queries.values(), default=0)
+    asking = where(pd.DataFrame(map(dict, run.manifest.sets)), eps=worst.eps).query("queries > 0")
+    answers = "labels" if asking.asked.notna().all() else "scores"
+    used = f" ({asking.queries_used.max():,.1f} on average)" if asking.queries_used.any() else ""
     access = {
         TRANSFER: "with no access to the model, by attacking another one",
-        QUERIES: f"by asking for its scores up to {queries:,} times an image",
+        QUERIES: f"by asking for its {answers} up to {asking.queries.max():,} times an image{used}",
         WHITE_BOX: "with its weights",
     }
     rows = where(run.results.exposure, eps=worst.eps)

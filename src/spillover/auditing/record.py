@@ -4,9 +4,7 @@ from spillover.sources.record import Record
 from spillover.study.attachments import Attachment
 from spillover.study.store.manifest import Manifest
 
-PLAIN_MODULE = (
-    "Audit the torch module without rounding, casts or a softmax, so that it gives logits."
-)
+PLAIN_MODULE = "Audit the plain torch module, which gives logits and has every step in torch."
 
 
 class Gap(Record):
@@ -19,13 +17,29 @@ class Gap(Record):
         return f"{self.cause} {self.remedy}"
 
 
+class Baseline(Record):
+    """An earlier audit's outcomes, kept here so that its folder is not needed again."""
+
+    folder: str
+    complete: bool
+    size: tuple[int, int]
+    norm: str
+    images: list[str]
+    """Their content hashes, cut short."""
+    held: dict[float, str]
+    """By budget, a letter for each image: see `auditing.baseline`. Budget 0 is the clean images."""
+
+
 class AuditRecord(Record):
     """What `spillover audit` adds to a study."""
 
     target: str
     untested: list[str] = []
     """Attacks and conditions that were left out, each as a sentence with the reason."""
+    remarks: list[str] = []
+    """How the target was attacked, where the attacks' names do not say."""
     fail_above: float | None = None
+    baseline: Baseline | None = None
     gaps: list[Gap] = []
     """Those that were known before any attack ran."""
     scores_only: bool = False

@@ -3,6 +3,7 @@
 import json
 
 from spillover.analysis.results import Results
+from spillover.auditing import junit
 from spillover.auditing.exposure import ANY
 from spillover.auditing.findings import finding, headline, not_tested
 from spillover.auditing.record import audit_of
@@ -36,7 +37,7 @@ class ReportedAudit(ReportedRun):
         return headline(self) if self.results.verdict.doubt else None
 
     def own_files(self) -> dict[str, str]:
-        return {"audit.json": _for_programs(self)}
+        return {"audit.json": _for_programs(self), "junit.xml": junit.document(self)}
 
     def labelled(self, caption: str, *, selected: bool = True) -> str:
         if self.results.verdict.gaps:
@@ -54,5 +55,7 @@ def _for_programs(run: ReportedRun) -> str:
         "exposure": rows[list(_FIELDS)].rename(columns=_FIELDS).to_dict("records"),
         "not_tested": not_tested(run),
     }
+    if len(changes := run.results.baseline.dropna(subset="difference")):
+        content["baseline"] = changes.to_dict("records")
     # The headline shares the first line with the brace.
     return json.dumps(content, indent=1).replace("{\n ", "{", 1) + "\n"

@@ -30,6 +30,10 @@ def mitigations(run: ReportedRun) -> Section:
     return Section("Mitigations", tables=[_mitigation_table(run, eps) for eps in budgets])
 
 
+def baseline(run: ReportedRun) -> Section:
+    return Section("Against the baseline", tables=[*_baseline_table(run)])
+
+
 def each_attack(run: ReportedRun) -> Section | None:
     if not audit_of(run.manifest):
         return None
@@ -37,7 +41,7 @@ def each_attack(run: ReportedRun) -> Section | None:
 
 
 def leading_tables(run: ReportedRun) -> list[Table]:
-    tables = [*_exposure_table(run), *mitigations(run).tables]
+    tables = [*_exposure_table(run), *_baseline_table(run), *mitigations(run).tables]
     return [table for table in tables if not table.secondary]
 
 
@@ -47,7 +51,8 @@ def _exposure_table(run: ReportedRun) -> Iterator[Table]:
     shares = {}
     for row in exposure.itertuples():
         column = f"ε = {budget(row.eps, run.manifest.norm)}"
-        cell = rate_cell(row.success_rate, row.success_low, row.success_high)
+        own_n = f"n = {row.n_correct:,}" if row.n_correct < exposure.n_correct.max() else ""
+        cell = rate_cell(row.success_rate, row.success_low, row.success_high, own_n)
         heat = None if math.isnan(row.success_rate) else row.success_rate
         name = _ATTACKERS.get(row.attacker, row.attacker)
         lines.setdefault(name, {})[column] = cell._replace(heat=heat, best=row.attacker == ANY)
@@ -60,12 +65,28 @@ def _exposure_table(run: ReportedRun) -> Iterator[Table]:
         caption = (
             f"{run.success} (n = {exposure.n_correct.max():,}), with 95% intervals. An image is "
             "lost if any of the attacker's attempts succeeds. Transfer needs no access to the "
-            "model, queries need its scores, and white-box needs its weights. The budget applies "
+            "model, queries need its answers, and white-box needs its weights. The budget applies "
             "at {} × {} pixels.".format(*run.manifest.size)
         )
         rows = [Heading(name) for name in lines]
         title, kind = "Exposure (%) with no mitigation", Heading("attacker")
         yield from_lines(title, run.labelled(caption), kind, rows, [*lines.values()], False)
+
+
+def _baseline_table(run: ReportedRun) -> Iterator[Table]:
+    if rows := list(run.results.baseline.itertuples()):
+        caption = f"The share of images that are right when clean and under every attack. {PAIRED}"
+        lines = [
+            {
+                "baseline": Cell(percent(row.baseline_accuracy)),
+                "now": Cell(percent(row.accuracy), (f"n = {row.n:,}",)),
+                "change": difference_cell(row),
+            }
+            for row in rows
+        ]
+        names = [Heading(budget(r.eps, run.manifest.norm) if r.eps else "clean") for r in rows]
+        title = "Accuracy (%) against the baseline"
+        yield from_lines(title, run.labelled(caption), Heading("ε"), names, lines, False)
 
 
 def _exposure_chart(run: ReportedRun) -> Iterator[Chart]:

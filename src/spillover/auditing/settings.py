@@ -1,15 +1,12 @@
 """The study behind `spillover audit`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from spillover.auditing.defaults import BUDGETS, MITIGATIONS, SURROGATE, TRANSFER_ATTACK
+from spillover.auditing.record import AuditRecord, Baseline
 from spillover.study.settings.study import Study
 from spillover.support.errors import InputError
-
-BUDGETS = ("4/255", "8/255", "16/255")
-MITIGATIONS = ("jpeg", "median", "blur", "bit-depth", "randp:passes=3")
-SURROGATE = "resnet18.a1_in1k"
-TRANSFER_ATTACK = "strong-10"
 
 
 def audit_study(
@@ -20,18 +17,22 @@ def audit_study(
     surrogates: Sequence[Any] = (),
     queries: int | None = None,
     fail_above: float | None = None,
+    baseline: Baseline | None = None,
     at_least: int = 0,
+    begin: Callable[[Any], Any] = lambda source: source,
     **settings: Any,
 ) -> Study:
     """`settings` are a study's, and replace the audit's own choices.
 
-    Without a `limit` among them, the audit uses `at_least` this many images.
+    Without a `limit` among them, the audit uses `at_least` this many images. `begin` readies the
+    target's source for the command.
     """
     study = checked_audit(target, data, fail_above=fail_above, **settings)
     # Here, so that the command line can check its options without waiting for torch.
     from spillover.auditing.planning import planned
 
-    return planned(study, train, surrogates, queries, fail_above, at_least)
+    gate = AuditRecord(target="", fail_above=fail_above, baseline=baseline)
+    return planned(study, train, surrogates, queries, gate, at_least, begin)
 
 
 def checked_audit(

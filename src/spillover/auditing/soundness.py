@@ -1,11 +1,15 @@
 """Signs that attacks on a model will fail for a reason that has nothing to do with robustness."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor, nn
 
 from spillover.attacks.objectives import margin
 from spillover.models.classifier import Classifier, has_answer
-from spillover.support.randomness import Draws
+from spillover.support.randomness import Draws, private_global_state
+
+Gradients = Literal["sound", "masked", "partial"]
 
 _STEP, _TINY_STEP = 2 / 255, 0.02 / 255
 _RANDOM_STEPS = 2
@@ -13,9 +17,9 @@ _MARGIN = 2
 _MOST_UNFORETOLD = 0.25
 
 
-def is_random(model: Classifier, images: Tensor) -> bool:
+def is_random(model: Classifier, again: Classifier, *, images: Tensor) -> bool:
     """Whether it scores the same images differently when asked again."""
-    first, second = model.logits(images), model.logits(images)
+    first, second = model.logits(images), again.logits(images)
     both = has_answer(first) & has_answer(second)
     if not both.any():
         return False
@@ -23,22 +27,28 @@ def is_random(model: Classifier, images: Tensor) -> bool:
     return not torch.allclose(first, second, rtol=1e-3, atol=1e-3 * float(first.abs().median()))
 
 
-def has_gradients(network: nn.Module, images: Tensor) -> bool:
+def judge_gradients(
+    network: nn.Module, images: Tensor, *, may_be_smoothed: bool
+) -> Gradients | None:
+    """None if it has none. Masked ones show no way to fool it; partial ones miss a part."""
     try:
-        _slopes(network, images)
+        found = _slopes(network, images)
     except RuntimeError:
         # How autograd refuses a detached output, or a step through NumPy.
-        return False
-    return True
+        return None
+    if _mislead(network, images, *found):
+        return "masked"
+    return "partial" if not may_be_smoothed and _are_partial(network, images) else "sound"
 
 
-def gradients_mislead(network: nn.Module, images: Tensor) -> bool:
+def _mislead(
+    network: nn.Module, images: Tensor, labels: Tensor, before: Tensor, slopes: Tensor
+) -> bool:
     """Whether, on most images, the gradient misses most of what moves the network's answer.
 
     A step along a sound gradient does many times what a random step does, and a random step does no
     more than that gradient foretells.
     """
-    labels, before, slopes = _slopes(network, images)
     gained = before - _margins(network, images - _STEP * slopes.nan_to_num().sign(), labels)
     steps = [_STEP * signs for signs in _random_signs(images)]
     by_chance = torch.stack([_change(network, images, labels, step).abs() for step in steps])
@@ -47,7 +57,7 @@ def gradients_mislead(network: nn.Module, images: Tensor) -> bool:
     return bool(sound.float().mean() < 0.5)
 
 
-def gradients_are_partial(network: nn.Module, images: Tensor) -> bool:
+def _are_partial(network: nn.Module, images: Tensor) -> bool:
     """Whether part of the network moves its answer but gives no gradient, as a frozen branch does.
 
     Curves spoil a gradient's forecast of a large step, and rounding that of a tiny one. Only a
@@ -78,11 +88,14 @@ def _change(network: nn.Module, images: Tensor, labels: Tensor, step: Tensor) ->
     return (_margins(network, images + step, labels) - _margins(network, images - step, labels)) / 2
 
 
+# A random network makes the same draws in each of these.
+@private_global_state()
 @torch.no_grad()
 def _margins(network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
     return margin(network(images.clamp(0, 1)), labels, targeted=False)
 
 
+@private_global_state()
 def _slopes(network: nn.Module, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The network's own answers, their margins, and those margins' gradients."""
     inputs = images.clone().requires_grad_()

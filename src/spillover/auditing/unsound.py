@@ -56,19 +56,22 @@ def gaps_at(
     for attack in own or attacks:
         ids = dead.id[(dead.surrogate == attack.surrogate) & (dead.attack == attack.attack)]
         if unknown := matter(outcomes.ids.isin(ids)):
-            yield _dead(attack, unknown, by_queries=attack in outcomes.queries)
+            yield _dead(
+                attack, unknown, by_queries=attack in outcomes.queries and attack.surrogate == name
+            )
     if own:
         is_pipeline = any(model.name == name and model.kind == "hog" for model in manifest.models)
-        by_gradients = anywhere(outcomes.fooled, own) & right
         others = [c for c in met if c not in own and c not in outcomes.through]
-        otherwise = anywhere(outcomes.fooled, others) & right
-        missed, lead = (otherwise & ~by_gradients).sum(), otherwise.sum() - by_gradients.sum()
-        if lead > max(_MOST_BEHIND * count, 1) or missed > max(_MOST_IN_DOUBT * count, 2):
-            yield Gap(
-                cause=f"Queries or other attacks without its gradients fooled {name} on "
-                f"{counted(int(missed), 'image')} where those failed, so they may be masked.",
-                remedy=_MORE_QUERIES if is_pipeline else PLAIN_MODULE,
-            )
+        by_gradients, otherwise = (anywhere(outcomes.fooled, each) for each in (own, others))
+        met_all = np.all([anywhere(outcomes.asked, [condition]) for condition in others], axis=0)
+        # Queries may have been spent on the first images alone.
+        for among in (right, right & met_all):
+            if missed := _missed(by_gradients[among], otherwise[among]):
+                yield Gap(
+                    cause=f"Queries or other attacks without its gradients fooled {name} on "
+                    f"{counted(missed, 'image')} where those failed, so they may be masked.",
+                    remedy=_MORE_QUERIES if is_pipeline else PLAIN_MODULE,
+                )
     elif not audit.scores_only:
         yield Gap(cause=f"No white-box attack ran on {name}.", remedy="Run the audit again.")
     elif guessing := [c.surrogate for c in attacks if c.surrogate in manifest.guessing]:
@@ -76,6 +79,14 @@ def gaps_at(
             cause=f"{guessing[0]} only guesses, so the attacks crafted on it show little.",
             remedy="Give --train more images, or name another --surrogate.",
         )
+
+
+def _missed(by_gradients: Array, otherwise: Array) -> int:
+    """How many images only other attacks fooled, if those are too many for sound gradients."""
+    count, lead = len(otherwise), otherwise.sum() - by_gradients.sum()
+    missed = int((otherwise & ~by_gradients).sum())
+    is_behind = lead > max(_MOST_BEHIND * count, 1) or missed > max(_MOST_IN_DOUBT * count, 2)
+    return missed if is_behind else 0
 
 
 def _unanswered(name: str, images: str) -> Gap:

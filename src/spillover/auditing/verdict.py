@@ -9,7 +9,7 @@ import pandas as pd
 
 from spillover.analysis.results import Results
 from spillover.auditing.exposure import ANY
-from spillover.auditing.record import Gap, audit_of
+from spillover.auditing.record import Baseline, Gap, audit_of
 from spillover.auditing.unsound import gaps_at
 from spillover.study.store.manifest import Manifest
 from spillover.support.errors import InputError, shareable
@@ -17,23 +17,30 @@ from spillover.support.wording import counted, interval
 
 Gate = Literal["pass", "fail", "inconclusive"]
 
+# With fewer, hardly any loss could be significant.
+_FEWEST_SHARED = 10
+
 
 @dataclass(frozen=True)
 class Verdict:
     gate: Gate | None
-    """None without a limit."""
+    """None without a limit or a baseline."""
     gaps: list[Gap]
     """Why the exposure may be higher than was measured."""
     undecided: Gap | None
     """Set if the limit lies inside the interval."""
     worst: Any
     """The row of `exposure` with the highest rate over all attacks, or None."""
+    worse: tuple[float, ...] = ()
+    """The budgets at which it is measurably worse than the baseline."""
+    incomparable: Gap | None = None
+    """Why the baseline cannot show whether it is."""
 
     @property
     def doubt(self) -> Gap | None:
         """The first reason for which the exposure is no answer to the question that was asked."""
         if self.gate == "inconclusive":
-            return next(iter(self.gaps), self.undecided)
+            return next(iter(self.gaps), self.undecided or self.incomparable)
         # No attack could add to an exposure of 100%.
         is_whole = self.worst is not None and self.worst.success_rate == 1
         return None if is_whole else next(iter(self.gaps), None)
@@ -47,25 +54,41 @@ def judge(results: Results) -> Verdict:
     overall = results.exposure[results.exposure.attacker == ANY]
     rows = overall.dropna(subset="success_rate").sort_values("success_rate", kind="stable")
     gaps = [*_failures(manifest), *audit.gaps]
+    has_gate = audit.fail_above is not None or audit.baseline is not None
     if rows.empty:
         cause = f"{audit.target} answered no attacked image that it got right when clean."
         gaps.append(Gap(cause=cause, remedy="Check the labels, and that it answers every image."))
-        return Verdict(None if audit.fail_above is None else "inconclusive", gaps, None, None)
+        return Verdict("inconclusive" if has_gate else None, gaps, None, None)
 
     worst = next(rows[rows.success_rate == rows.success_rate.max()].itertuples())
     if not gaps:
         outcomes, distances = results.outcomes, results.image_distances
         found = (gap for eps in rows.eps for gap in gaps_at(eps, outcomes, manifest, distances))
         gaps = list(islice(found, 1))
-    if (limit := audit.fail_above) is None:
+    if not has_gate:
         return Verdict(None, gaps, None, worst)
 
-    undecided = None
-    if rows.success_low.max() <= limit < rows.success_high.max():
+    limit, undecided = audit.fail_above, None
+    if limit is not None and rows.success_low.max() <= limit < rows.success_high.max():
         undecided = _too_few_images(rows, limit, audit.available > manifest.data.images)
-    if worst.success_rate > limit:
-        return Verdict("fail", gaps, undecided, worst)
-    return Verdict("inconclusive" if gaps or undecided else "pass", gaps, undecided, worst)
+    worse, incomparable = _compared(results, audit.baseline) if audit.baseline else ((), None)
+    gate: Gate = "inconclusive" if gaps or undecided or incomparable else "pass"
+    if worse or (limit is not None and worst.success_rate > limit):
+        gate = "fail"
+    return Verdict(gate, gaps, undecided, worst, worse, incomparable)
+
+
+def _compared(results: Results, baseline: Baseline) -> tuple[tuple[float, ...], Gap | None]:
+    rows = results.baseline[results.baseline.eps > 0]
+    shared = int(rows.n.min()) if len(rows) else 0
+    if shared < max(_FEWEST_SHARED, min(results.manifest.data.images, len(baseline.images)) / 2):
+        cause = f"This audit and its baseline share only {counted(shared, 'image')}."
+        return (), Gap(cause=cause, remedy="Give both the same --data, with more images.")
+    worse = tuple(rows.eps[rows.verdict == "lower"])
+    if worse and not baseline.complete:
+        cause = "It does worse than a baseline whose attacks were incomplete, and so flatter it."
+        return (), Gap(cause=cause, remedy="Follow the remedy in the baseline's own report.")
+    return worse, None
 
 
 def _failures(manifest: Manifest) -> Iterator[Gap]:

@@ -14,14 +14,11 @@ from spillover.classical.hog import HOG
 from spillover.classical.neighbours import NearestNeighbours
 from spillover.classical.perceptron import Perceptron
 from spillover.classical.svm import KernelSVM, LinearSVM
+from spillover.models.copies.votes import against_closest, in_places, led_by
 from spillover.models.network import Size, resize
 
-# Logits for each unit of an SVM's margin.
-_MARGIN_SCALE = 2.0
 # The soft neighbourhood's width, as a share of the training features' variance.
 _NEIGHBOURHOOD = 0.01
-_NARROW_LEAD = 1e-3
-_NEVER_PREDICTED = 30.0
 
 
 class Twin(nn.Module):
@@ -43,8 +40,7 @@ class Twin(nn.Module):
             scores: Tensor = self.scores(features.to(next(self.parameters()).dtype))
             if scores.shape[1] == 1:
                 scores = F.pad(scores, (1, 0))
-            absent = scores.detach().amin(1, keepdim=True) - _NEVER_PREDICTED
-            return absent.expand(-1, self.class_count).index_copy(1, self.labels, scores)
+            return in_places(scores, self.labels, self.class_count)
 
 
 class _Scores(nn.Module):
@@ -94,10 +90,7 @@ class _Kernel(_Scores):
             (rows @ fitted["support"][:, s]).exp() @ fitted["weights"][s] for s in self.spans
         ]
         evidence = torch.stack(by_class, 1) + fitted["biases"]
-        margins = evidence - evidence.mT
-        itself = torch.eye(len(self.spans), dtype=torch.bool, device=features.device)
-        closest = margins.masked_fill(itself, torch.inf).amin(2)
-        return _led_by(_MARGIN_SCALE * closest, votes=(margins > 0).sum(2))
+        return against_closest(evidence - evidence.mT)
 
 
 class _Neighbours(_Scores):
@@ -118,18 +111,7 @@ class _Neighbours(_Scores):
         voters = self.targets[closeness.topk(self.k).indices]
         members = (self.targets == each for each in range(self.classes))
         scores = torch.stack([(closeness[:, own] / self.width).logsumexp(1) for own in members], 1)
-        return _led_by(
-            scores - scores.mean(1, keepdim=True), F.one_hot(voters, self.classes).sum(1)
-        )
-
-
-def _led_by(scores: Tensor, votes: Tensor) -> Tensor:
-    """Lift the winner of the real vote to the top where it is not there, keeping its gradient."""
-    winner = votes.argmax(1, keepdim=True)
-    values = scores.detach()
-    best_rival = values.scatter(1, winner, -torch.inf).amax(1, keepdim=True)
-    lift = (best_rival + _NARROW_LEAD - values.gather(1, winner)).clamp_min(0)
-    return scores.scatter_add(1, winner, lift)
+        return led_by(scores - scores.mean(1, keepdim=True), F.one_hot(voters, self.classes).sum(1))
 
 
 _SCORES: dict[type, Callable[[Any], nn.Module]] = {

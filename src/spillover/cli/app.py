@@ -115,6 +115,12 @@ def audit(
         float | None,
         typer.Option(metavar="RATE", help="Exit with 1 above this exposure, or 4 if in doubt."),
     ] = None,
+    baseline: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Exit with 1 if measurably worse than this earlier audit."
+        ),
+    ] = None,
     eps: Annotated[opt.Names, typer.Option(metavar="E", help="A budget, such as 8/255.")] = None,
     defences: opt.Defences = None,
     surrogates: opt.Surrogates = None,
@@ -135,7 +141,8 @@ def audit(
     given = {name: value for name, value in locals().items() if value is not None}
     from spillover.auditing.settings import checked_audit
 
-    checked_audit(**{n: v for n, v in given.items() if n not in ("out", "surrogates", "queries")})
+    planned_later = "out", "surrogates", "queries", "baseline"
+    checked_audit(**{name: value for name, value in given.items() if name not in planned_later})
     _run_and_print(lambda api: api.audit(**given, command=_as_typed()), out)
 
 
@@ -174,7 +181,7 @@ def _run_and_print(work: Callable[[Any], Any], out: Path) -> NoReturn:
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run folder.")],
     format: Annotated[
-        Literal["html", "markdown", "latex", "csv"] | None,
+        Literal["html", "markdown", "latex", "csv", "junit"] | None,
         typer.Option(case_sensitive=False, help="By default, all of them."),
     ] = None,
 ) -> None:

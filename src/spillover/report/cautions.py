@@ -39,7 +39,7 @@ def _about_the_images(run: ReportedRun) -> Iterator[str]:
             f"Statistics cover only the {run.images:,} of {len(run.outcomes.ids):,} images "
             "that every model gets right when clean and undefended."
         )
-    if table.n.nunique() > 1:
+    if table.n.nunique() > 1 and not run.manifest.study.get("thorough"):
         yield (
             f"Cells cover between {table.n.min():,} and {table.n.max():,} images. Comparisons use "
             "only the images that both sides share."
@@ -72,7 +72,7 @@ def _about_the_attacks(run: ReportedRun) -> Iterator[str]:
     by_queries = dead.attack.isin([attack.attack for attack in run.outcomes.queries])
     for sets, fault in [
         (dead[~by_queries], "Gradients were zero or not finite"),
-        (dead[by_queries], "Scores never changed"),
+        (dead[by_queries], "Scores never changed, or were often missing,"),
     ]:
         if row := highest(sets, "dead_gradients"):
             yield (

@@ -9,19 +9,21 @@ from spillover.analysis.results import Results
 from spillover.report.formats import csv, html, latex, markdown
 from spillover.report.outline import opening, sections
 from spillover.report.run import ReportedRun
-from spillover.support.errors import unknown
+from spillover.support.errors import InputError, unknown
 from spillover.support.storage import write_atomically
 from spillover.support.wording import visible
 
-Format = Literal["html", "markdown", "latex", "csv"]
+Format = Literal["html", "markdown", "latex", "csv", "junit"]
 
 _FILES = {
     "csv": "results.csv",
     "html": "report.html",
     "markdown": "report.md",
     "latex": "tables.tex",
+    "junit": "junit.xml",
 }
 _FIGURES, _TABLES = "figures", "tables"
+_BESIDE = {"csv": [_TABLES], "junit": []}
 _LISTING = f"{_FIGURES}/.exported"
 
 
@@ -45,16 +47,18 @@ def save_run_outputs(results: Results) -> None:
 
 
 def export(results: Results, format: Format | None = None) -> Exported:
-    """Write one format, or all. Figures come with every format but CSV."""
+    """Write one format, or all. Figures come with every format but CSV and JUnit."""
     if format not in (None, *get_args(Format)):
         raise unknown("format", str(format), get_args(Format))
     wanted = {*_FILES.values(), _FIGURES, _TABLES}
     if format:
-        wanted = {_FILES[format], _TABLES if format == "csv" else _FIGURES}
+        wanted = {_FILES[format], *_BESIDE.get(format, [_FIGURES])}
     contents = dict(_contents(ReportedRun.of(results), wanted))
+    if format and _FILES[format] not in contents:
+        raise InputError(f"{results.folder.path} is not an audit, so it has no {_FILES[format]}.")
     _write(results.folder.path, contents, kept=_exported_files(results.folder.path))
     text = None
-    if format in ("markdown", "latex", "csv"):
+    if format and format != "html":
         # The CSV file keeps a name's control characters, which a terminal would obey.
         lines = str(contents[_FILES[format]]).split("\n")
         text = "\n".join(visible(line.removesuffix("\r")) for line in lines)
@@ -68,7 +72,7 @@ def _contents(run: ReportedRun, wanted: Collection[str]) -> Iterator[tuple[str, 
         yield _FILES["csv"], csv.document(run, run.results.table)
     if _TABLES in wanted:
         yield from ((f"{_TABLES}/{name}.csv", text) for name, text in csv.summaries(run))
-    outline = sections(run) if {*wanted} - {_FILES["csv"], _TABLES} else []
+    outline = sections(run) if {*wanted} - {_FILES["csv"], _FILES["junit"], _TABLES} else []
     if _FILES["html"] in wanted:
         yield _FILES["html"], html.document(run, outline)
     if _FILES["markdown"] in wanted:

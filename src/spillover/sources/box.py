@@ -12,8 +12,8 @@ from spillover.data.imageset import ImageSet
 from spillover.data.labels import MOST_CLASSES
 from spillover.models.black_box import BlackBox
 from spillover.models.classifier import Classifier, to_pixels
-from spillover.models.classifiers import FunctionClassifier
-from spillover.models.network import Network, size_of
+from spillover.models.classifiers import FunctionClassifier, NetworkClassifier
+from spillover.models.network import Network, resize, size_of
 from spillover.models.non_classes import NO_ANSWER
 from spillover.models.replies import numbered_as_they_come
 from spillover.sources.interface import Model, Outputs
@@ -52,6 +52,15 @@ class BoxModel(Model):
     def network(self) -> nn.Module | None:
         box = self._box
         return box.twin and Network(box.twin(), input_size=box.input_size, classes=box.classes)
+
+    def scorer(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier:
+        """A HOG pipeline's scores come from its twin."""
+        if (twin := self.network()) is not None:
+            return NetworkClassifier(twin, sample, chunk)
+        return self.classifier(data, sample, chunk)
+
+    def at_own_size(self, sample: Tensor) -> Tensor:
+        return resize(sample.cpu(), self.input_size)
 
     def raw_outputs(self, images: ImageSet) -> Iterator[Outputs]:
         assert images.size is not None

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from spillover.models.ensemble import Ensemble
+from spillover.sources.endpoints.source import EndpointSource
 from spillover.sources.interface import Source
 from spillover.sources.kinds.ensemble import Joined
 from spillover.sources.kinds.folder import FolderSource
@@ -14,16 +15,28 @@ from spillover.sources.kinds.live import Live
 from spillover.sources.kinds.onnx import OnnxFile
 from spillover.sources.kinds.pickle import PickleFile
 from spillover.sources.kinds.plugin import PluginSource
+from spillover.sources.kinds.program import ProgramFile
 from spillover.sources.kinds.skops import SkopsFile
 from spillover.support.errors import InputError
 from spillover.support.specs import split_members, split_settings
 from spillover.support.user_code.neighbours import forget_neighbours
 
-KINDS: list[type[Source]] = [HogSource, PluginSource, OnnxFile, SkopsFile, PickleFile, FolderSource]
+KINDS: list[type[Source]] = [
+    EndpointSource,
+    HogSource,
+    PluginSource,
+    OnnxFile,
+    SkopsFile,
+    ProgramFile,
+    PickleFile,
+    FolderSource,
+]
 """Tried in this order. A name that none of them knows is looked for on the hubs."""
 
 
 def parse_source(model: Any, *, trust_pickle: bool = False) -> Source:
+    if isinstance(model, Source):
+        return model
     if not isinstance(model, str):
         return Live(model)
     if len(members := split_members(model)) > 1:

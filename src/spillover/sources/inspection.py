@@ -7,6 +7,7 @@ from torch import Tensor
 
 from spillover.attacks.recipe import Recipe
 from spillover.data.classes import Classes, match_classes
+from spillover.models.copies.recording import NoCopy
 from spillover.models.hubs.architectures import imagenet_classes
 from spillover.models.network import size_of
 from spillover.models.surrogate import Surrogate
@@ -91,16 +92,19 @@ class Inspector:
                 )
         if all(recipe.query for recipe in attacks):
             return
-        if (network := model.network()) is None:
-            raise _not_a_surrogate(name)
+        try:
+            with blaming_the_model(sparing=NoCopy):
+                network = model.differentiable(self.classes, self.sample)
+        except NoCopy as cause:
+            raise _not_a_surrogate(name, f", since {cause}") from None
         if tapping := [recipe for recipe in attacks if recipe.taps]:
             surrogate = Surrogate(network, self.sample, "float32")
             for recipe in tapping:
                 recipe.tap_sites(surrogate)
 
 
-def _not_a_surrogate(name: str) -> InputError:
+def _not_a_surrogate(name: str, why: str = "") -> InputError:
     return InputError(
-        f"{name} gives no gradients, so it cannot be a surrogate. Make it a --target, and craft "
-        "on a network."
+        f"{name} gives no gradients{why}, so it cannot be a surrogate. Make it a --target, and "
+        "craft on a network."
     )

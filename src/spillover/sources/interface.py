@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -15,12 +15,14 @@ from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.scanned import ScannedImages
 from spillover.models.classifier import Classifier
+from spillover.models.copies.recording import NoCopy
 from spillover.models.network import Size
 from spillover.models.runtime.devices import Precision
 from spillover.models.training.folder import ModelCard
 from spillover.support.errors import InputError
-from spillover.support.progress import Advance
+from spillover.support.progress import Advance, Progress
 from spillover.support.randomness import private_global_state
+from spillover.support.specs import split_settings
 
 Outputs = Callable[[NDArray[np.uint8]], NDArray[Any]]
 
@@ -35,6 +37,8 @@ class Model(ABC):
     """What it resizes images to, if it has a size of its own."""
     holds_weights = True
     """False for a function, which may stand for a service."""
+    most_queries: int | None = None
+    """How many images one command may ask about."""
     hog: HOG | None = None
     """The features that it is known to compute."""
     may_use_hog = False
@@ -55,8 +59,25 @@ class Model(ABC):
         """Equal for models that compute the same, in any process."""
 
     def network(self) -> nn.Module | None:
-        """The model itself, or its differentiable twin, if it has gradients at all."""
+        """The model as a torch module, if it is one or has a twin for any image."""
         return None
+
+    def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:
+        """What attacks take the gradients of. It raises `NoCopy` if there is no such thing.
+
+        If `deployed`, the gradients pass whatever hides them in the model as it is.
+        """
+        if (network := self.network()) is None:
+            raise NoCopy("it is known only by its answers")
+        return network
+
+    def scorer(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier:
+        """What query attacks ask."""
+        return self.classifier(data, sample, chunk)
+
+    def again(self) -> "Model":
+        """The model, such that it answers an image anew though it was asked about it before."""
+        return self
 
     def weights(self) -> str | None:
         """A hash of a network's weights."""
@@ -79,6 +100,20 @@ class Conventions(NamedTuple):
 
     as_it_is: str
     others: dict[str, "Source"]
+
+    @classmethod
+    def among(
+        cls, spec: str, usual: tuple[str, Iterable[str]], source_of: Callable[[str], "Source"]
+    ) -> Self | None:
+        """`usual` spells the default and the others. What `spec` gives itself is left as it is."""
+        given = split_settings(spec)[1]
+
+        def completed(scaling: str) -> str:
+            added = [pair for pair in scaling.split(",") if pair.partition("=")[0] not in given]
+            return spec + ("," if given else ":") + ",".join(added) if added else spec
+
+        others = {other: source_of(other) for other in map(completed, usual[1]) if other != spec}
+        return cls(completed(usual[0]), others) if others else None
 
 
 class Source(ABC):
@@ -117,6 +152,10 @@ class Source(ABC):
 
     def as_deployed(self) -> "Source":
         """With the preparation that its owner would use, where studies use the field's."""
+        return self
+
+    def begin(self, folder: Path, progress: Progress) -> "Source":
+        """Ready for one command, which runs in this folder and has locked it."""
         return self
 
     def conventions(self) -> Conventions | None:

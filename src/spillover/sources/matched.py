@@ -27,6 +27,8 @@ class MatchedModel:
     """Models that share one of these are the same, or hold the same network."""
     background: int = 0
     """1 for a model whose first output stands for none of its `classes`."""
+    deployed: bool = False
+    """Whether attacks pass whatever hides its gradients."""
 
     @property
     def name(self) -> str:

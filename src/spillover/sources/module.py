@@ -1,6 +1,7 @@
 """A torch module as a model."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,8 @@ from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.models.classifier import Classifier, to_images
 from spillover.models.classifiers import NetworkClassifier
+from spillover.models.copies.modules import unwrapped
+from spillover.models.copies.recording import NoCopy
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.hubs.headless import Headless
 from spillover.models.network import Network, frozen_copy
@@ -46,6 +49,13 @@ class ModuleModel(Model):
     def network(self) -> nn.Module:
         return self.module
 
+    def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:
+        if deployed:
+            # Without a copy, its own gradients may still serve.
+            with suppress(NoCopy):
+                return unwrapped(self.module, sample)
+        return self.module
+
     def weights(self) -> str:
         return _weights_of(self.module)
 
@@ -72,6 +82,9 @@ class LibraryModel(ModuleModel):
 
     def fingerprint(self) -> str:
         return fingerprint(self.weights(), str(self.module), self.preparation())
+
+    def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:
+        return self.module
 
     def preparation(self) -> tuple[Any, ...]:
         network = self.module

@@ -33,6 +33,7 @@ from spillover.support.progress import Progress
 from spillover.support.randomness import private_global_state
 from spillover.support.registry import EXTRAS
 from spillover.support.user_code.fingerprint import fingerprint
+from spillover.threats.budgets import spell_eps
 
 Calibrations = dict[str, dict[str, dict[str, Any]]]
 
@@ -40,7 +41,7 @@ Calibrations = dict[str, dict[str, dict[str, Any]]]
 def run_study(study: Study, folder: RunFolder, command: str, progress: Progress) -> Failures:
     """Run in a folder that the caller has locked, and return the full causes of any failures."""
     with own_modes(choose_device(study.device)), private_global_state():
-        setup = set_up(study, progress, held_ids(folder))
+        setup = set_up(study, folder.path, progress, held_ids(folder))
         started, earlier = first_manifest(setup, command), Earlier.find(folder, setup.images)
         if earlier:
             earlier.check_extended_by(started, setup.images, setup.data.ids)
@@ -113,7 +114,10 @@ def _score(run: Run, plan: Plan, *, clean: bool) -> dict[str, float]:
 def _with_attacks(run: Run, plan: Plan, frozen: Calibrations) -> tuple[Plan, Calibrations]:
     """Each attack is calibrated once for a folder, so that later commands agree with it."""
     attacks, calibrations, pool = [], dict(frozen), plan.pool
-    for attack in (attack for attack in plan.setup.attacks if attack.surrogate in plan.models):
+    for attack in plan.setup.attacks:
+        lacks_target = attack.asks_the_target and not plan.asked_by(attack.recipe)
+        if attack.surrogate not in plan.models or lacks_target:
+            continue
         model, recipe = plan.models[attack.surrogate], attack.recipe
         if pool and recipe.needs_pool:
             key = fingerprint(recipe.parts, model.record.fingerprint, pool.digests)
@@ -140,8 +144,16 @@ def _calibration(
 def _craft(run: Run, plan: Plan, before: Manifest, paces: Mapping[str, float]) -> None:
     missing = MissingImages(plan, run.workspace, run.finished)
     run.do("Checking earlier work", missing.checks(before.sets))
-    crafting = missing.work("attack")
-    if forecast := size_and_time(plan, run.workspace, crafting.weight, paces):
-        run.progress.say(forecast)
-    run.do("Crafting", crafting)
+    study = plan.setup.study
+    if study.thorough and study.thorough < len(plan.setup.images):
+        # Each budget's scores decide what is left to attack at the next.
+        for eps in sorted({record.eps for record in plan.sets if record.kind == "attack"}):
+            crafting = missing.work("attack", up_to=eps)
+            run.do(f"Crafting at {spell_eps(eps, study.norm)}", crafting)
+            _score(run, plan, clean=False)
+    else:
+        crafting = missing.work("attack")
+        if forecast := size_and_time(plan, run.workspace, crafting.weight, paces):
+            run.progress.say(forecast)
+        run.do("Crafting", crafting)
     run.do("Making the controls", missing.work("noise", "shuffled"))

@@ -9,9 +9,9 @@ from types import ModuleType
 
 _MOST_CHOICES_LISTED = 24
 _PACKAGE_OF = {
-    "dask": "dask[distributed]",
+    "dask": '"dask[distributed]"',
     "hf": "transformers",
-    "onnx": "onnxruntime",
+    "onnx": "onnx onnxruntime",
     "skops": "skops",
 }
 
@@ -78,6 +78,6 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ImportError as error:
         raise InputError(
-            f'This needs the `{extra}` extra. Run pip install "{_PACKAGE_OF[extra]}", or in a '
+            f"This needs the `{extra}` extra. Run pip install {_PACKAGE_OF[extra]}, or in a "
             f'checkout of Spillover, pip install ".[{extra}]"'
         ) from error

@@ -39,7 +39,8 @@ _REPEAT = "To try several values, repeat the whole spec with one in each"
 def split_settings(spec: str) -> tuple[str, dict[str, str]]:
     """Split `hf:org/model:size=64` into `hf:org/model` and `{"size": "64"}`."""
     name, colon, tail = spec.strip().rpartition(":")
-    if not colon or "=" not in tail:
+    # The query of a URL has an equals sign too.
+    if not colon or "=" not in tail or ("://" in spec and not re.match(r"\s*\w+\s*=", tail)):
         return spec.strip(), {}
     settings: dict[str, str] = {}
     for pair in _BETWEEN_SETTINGS.split(tail):
@@ -63,7 +64,7 @@ def refuse_settings(spec: str) -> None:
 
 def split_members(spec: Any) -> list[Any]:
     """The models that `a+b` joins. A plus within an existing path joins nothing."""
-    if not isinstance(spec, str):
+    if not isinstance(spec, str) or "://" in spec:
         return [spec]
     members, rest = [], spec.split("+")
     while rest:

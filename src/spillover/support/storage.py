@@ -15,6 +15,8 @@ import xxhash
 from spillover.support.errors import InputError
 
 PARTIAL_SUFFIX = ".partial"
+ANSWERS_FOLDER = "answers"
+"""Of services, in a run folder. It may be there before the manifest is."""
 
 
 def digest(*buffers: Any) -> str:

@@ -47,6 +47,10 @@ class Threat(ABC):
     def _round(self, levels: Tensor) -> Tensor:
         """A change, counted in 8-bit levels, as whole levels that stay inside the ball."""
 
+    def lengths(self, changes: Tensor) -> Tensor:
+        """The norm of each image's change in a batch."""
+        return changes.new_tensor([self.size(one) for one in changes.movedim(1, 3).cpu().numpy()])
+
     def channels(self, images: Tensor) -> int:
         """How many channels may change apart from each other."""
         return images.shape[1]

@@ -22,6 +22,9 @@ class Grey(Threat):
     def size(self, change: NDArray[Any]) -> float:  # type: ignore[override]
         return self.ball.size(change[..., :1])
 
+    def lengths(self, changes: Tensor) -> Tensor:
+        return self.ball.lengths(changes[:, :1])
+
     def channels(self, images: Tensor) -> int:
         return 1
 

@@ -24,6 +24,9 @@ class L2(Threat):
         values = change.astype(float).ravel()
         return math.sqrt((values * values).sum())
 
+    def lengths(self, changes: Tensor) -> Tensor:
+        return _length(changes).flatten()
+
     def steepest(self, direction: Tensor) -> Tensor:
         from spillover.support.tensors import unit_mean
 

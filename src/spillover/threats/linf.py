@@ -24,6 +24,9 @@ class Linf(Threat):
     def size(change: NDArray[Any]) -> float:
         return max(abs(float(change.min())), abs(float(change.max())))
 
+    def lengths(self, changes: Tensor) -> Tensor:
+        return changes.flatten(1).abs().amax(1)
+
     def steepest(self, direction: Tensor) -> Tensor:
         return direction.sign()
 

@@ -81,3 +81,22 @@ class Damp(View):
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
         return rows.state.clean[rows.image].lerp(images, self.shown)
+
+
+@dataclass(frozen=True)
+class Repeat(View):
+    """The image itself, `draws` times, so that a random model's gradient is averaged.
+
+    Athalye et al., "Synthesizing Robust Adversarial Examples". Example: `apgd+repeat:draws=20`.
+    """
+
+    draws: Copies = 8
+
+    moves_pixels = False
+
+    @property
+    def copies(self) -> int:
+        return self.draws
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        return images

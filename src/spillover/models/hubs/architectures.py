@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from torch import nn
 
 from spillover.data.classes import Classes
 from spillover.models.hubs import hugging_face
+from spillover.models.hubs.checkpoints import fill, head_of, named_as_in, read_weights
 from spillover.models.hubs.headless import Headless, timm_has_classifier
 from spillover.models.hubs.own import OWN_NETWORKS
 from spillover.models.network import Network, Size
@@ -41,8 +42,11 @@ class Architecture:
     crop: bool = False
     """Whether a timm or torchvision network resizes and crops as its library does."""
     single_label: bool = False
+    checkpoint: str | None = None
 
     def build(self) -> Network:
+        if self.checkpoint:
+            return self._from_checkpoint(Path(self.checkpoint))
         family, _, name = self.name.partition(":")
         if self.name in OWN_NETWORKS:
             backbone = OWN_NETWORKS[self.name].build(self.classes or 2)
@@ -55,6 +59,21 @@ class Architecture:
             network = self._from_timm()
         network.input_size = self.size or network.input_size
         return network.eval()
+
+    def _from_checkpoint(self, file: Path) -> Network:
+        def blank(classes: int) -> Network:
+            return replace(self, pretrained=False, classes=classes, checkpoint=None).build()
+
+        weights, narrow = read_weights(file), blank(2).backbone
+        head = head_of(narrow, blank(3).backbone)
+        weights = named_as_in(narrow, weights, file, self.name)
+        count = len(weights[head[0]])
+        network = blank(self.classes or count)
+        if self.classes:
+            weights |= {key: network.backbone.state_dict()[key] for key in head}
+        fill(network.backbone, weights, file, self.name)
+        network.classes = imagenet_classes() if count == _IMAGENET_CLASSES else None
+        return network
 
     def _from_timm(self) -> Network:
         # timm would also take `hf-hub:` and `local-dir:` sources, which it does not list.

@@ -1,6 +1,7 @@
 """A network's name, with the settings that may follow it."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import Field
@@ -42,6 +43,11 @@ class NetworkSettings:
     """Whether a timm or torchvision network resizes and crops as its library does."""
     single_label: bool = False
     """Whether the top score is the answer, though a Hugging Face model is marked as multi-label."""
+    checkpoint: str | None = None
+    """A file of weights, in place of the published ones."""
+    adversarial: Annotated[Positive, Field(le=0.5)] | None = None
+    """Training attacks its images within this L∞ budget."""
+    attack_steps: Annotated[Count, Field(le=100)] | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,13 @@ class NamedNetwork:
                 f"In {spec!r}, crop is only for timm and torchvision names. Leave it out: an hf: "
                 "model always sees what its own processor gives it."
             )
+        if model.settings.attack_steps and not model.settings.adversarial:
+            raise InputError(f"In {spec!r}, attack_steps needs a budget. Add adversarial=4/255.")
+        if file := model.settings.checkpoint:
+            if name.startswith("hf:"):
+                raise InputError(f"In {spec!r}, checkpoint is not for hf: models. Name a folder.")
+            whole = str(Path(file).expanduser().absolute())
+            return replace(model, settings=replace(model.settings, checkpoint=whole))
         return model
 
     @property
@@ -72,14 +85,18 @@ class NamedNetwork:
 
     @property
     def pretrained(self) -> bool:
-        return self.settings.pretrained and self.name not in OWN_NETWORKS
+        return bool(self.settings.checkpoint) or (
+            self.settings.pretrained and self.name not in OWN_NETWORKS
+        )
 
     @property
     def needs_training(self) -> bool:
         """Whether it has no published weights, or was given a setting of training."""
         own = self.settings
-        given = own.epochs, own.lr, own.batch, own.flip, own.noise
-        return self.name in OWN_NETWORKS or any(value is not None for value in given)
+        given = own.epochs, own.lr, own.batch, own.flip, own.noise, own.adversarial
+        return (self.name in OWN_NETWORKS and not own.checkpoint) or any(
+            value is not None for value in given
+        )
 
     @property
     def method(self) -> Method:
@@ -88,7 +105,9 @@ class NamedNetwork:
     def architecture(self, classes: int | None = None) -> Architecture:
         size = (self.settings.size,) * 2 if self.settings.size else None
         crop, single = bool(self.settings.crop), self.settings.single_label
-        return Architecture(self.name, self.pretrained, classes, size, None, crop, single)
+        return Architecture(
+            self.name, self.pretrained, classes, size, None, crop, single, self.settings.checkpoint
+        )
 
     def load(self) -> Network:
         try:

@@ -62,13 +62,13 @@ class _Winograd(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        inputs, weight = ctx.saved_tensors
+        (inputs, weight), learns = ctx.saved_tensors, ctx.needs_input_grad[1]
         margins = [2 - pad for pad in ctx.padding]
         for_inputs = winograd.WinogradKernel(mirrored(weight), None, margins)
         for_weights = partial(winograd.weight_gradient, padding=ctx.padding)
         return (
             torch.cat(_on_each_core(for_inputs, gradient)),
-            reduce(Tensor.add_, _on_each_core(for_weights, inputs, gradient)),
+            reduce(Tensor.add_, _on_each_core(for_weights, inputs, gradient)) if learns else None,
             gradient.sum((0, 2, 3)) if ctx.needs_input_grad[2] else None,
             None,
         )

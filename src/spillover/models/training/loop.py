@@ -20,12 +20,14 @@ from spillover.models.hubs.named import NamedNetwork, NetworkSettings
 from spillover.models.network import Network, Size
 from spillover.models.runtime.chunks import Chunker
 from spillover.models.runtime.devices import Precision, fast_at_bfloat16, own_modes
+from spillover.models.training.adversarial import USUAL_STEPS, attacked
 from spillover.models.training.convolutions import speed_up_training
 from spillover.models.training.folder import FORMAT_VERSION, ModelCard
 from spillover.support.errors import InputError, describe
 from spillover.support.progress import Advance
 from spillover.support.randomness import private_global_state
 from spillover.support.storage import write_atomically
+from spillover.threats.budgets import spell_eps
 
 # Forward operations in the default amount of training: a few minutes on two cores.
 _DEFAULT_WORK = 1.2e13
@@ -63,6 +65,8 @@ def train_network(
     assert network.input_size is not None
     backbone: Any = network.backbone
     verb = "fine-tuned" if model.pretrained else "trained from scratch"
+    if eps := model.settings.adversarial:
+        verb += f" against PGD at {spell_eps(eps, 'linf')}"
     card = ModelCard(
         format_version=FORMAT_VERSION if network.processor else 1,
         kind="network",
@@ -152,10 +156,16 @@ class _Training:
 
     def _step(self, pixels: NDArray[np.uint8], labels: NDArray[np.int64], step: int) -> None:
         images = _augment(to_images(pixels), self.settings).to(self.device)
-        classes = torch.from_numpy(labels).to(self.device)
+        classes, done = torch.from_numpy(labels).to(self.device), (step + 0.5) / self.steps
 
         def accumulate(rows: slice) -> None:
-            logits = self.network(images[rows])
+            inputs = images[rows]
+            if eps := self.settings.adversarial:
+                # At its full size from the start, an attack can keep a network from learning.
+                eps *= min(done / _WARM_UP, 1)
+                steps = self.settings.attack_steps or USUAL_STEPS
+                inputs = attacked(self.network, inputs, classes[rows], eps, steps)
+            logits = self.network(inputs)
             loss = F.cross_entropy(
                 logits, classes[rows], reduction="sum", label_smoothing=self.smoothing
             )
@@ -167,7 +177,6 @@ class _Training:
             size = self.chunker.size
             self.network.zero_grad()
             list(self.chunker.map(accumulate, len(images)))
-        done = (step + 0.5) / self.steps
         rate = self.schedule.lr * min(done / _WARM_UP, (1 - done) / (1 - _WARM_UP))
         for optimiser in self.optimisers:
             optimiser.param_groups[0]["lr"] = rate

@@ -41,11 +41,15 @@ def _threat_model(run: ReportedRun) -> Iterator[tuple[str, str]]:
 
 def _access(run: ReportedRun) -> Iterator[str]:
     outcomes = run.outcomes
-    by_gradients = [attack for attack in outcomes.attacks if attack not in outcomes.queries]
-    if surrogates := _all(dict.fromkeys(attack.surrogate for attack in by_gradients)):
+    attacks = [record for record in run.manifest.sets if record.kind == "attack"]
+    by_gradients = (record.surrogate for record in attacks if record.asked or not record.queries)
+    if surrogates := _all(dict.fromkeys(by_gradients)):
         yield f"The gradients of {surrogates}."
-    if queried := _all(dict.fromkeys(attack.surrogate for attack in outcomes.queries)):
-        yield f"The scores of {queried}, up to {max(outcomes.queries.values()):,} times an image."
+    asking = [record for record in attacks if record.queries]
+    if queried := _all(dict.fromkeys(record.asked or record.surrogate for record in asking)):
+        answers = "labels" if all(record.asked for record in asking) else "scores"
+        most = max(record.queries for record in asking)
+        yield f"The {answers} of {queried}, up to {most:,} times an image."
     if known := _all(dict.fromkeys(outcomes.through.values())):
         yield f"For the attacks that go through one, knowledge of the defence: {known}."
     if surrogates and not (queried or known):

@@ -59,19 +59,10 @@ class FileSource(Source):
         return self.digest
 
     def conventions(self) -> Conventions | None:
-        as_it_is, scalings = self._usual_scalings()
-        others: dict[str, Source] = {}
-        for spec in map(self._completed, scalings):
-            if spec != self.spec:
-                settings = configure(self.defaults, split_settings(spec)[1], spec)
-                others[spec] = replace(self, settings=settings)
-        return Conventions(self._completed(as_it_is), others) if others else None
+        def named(spec: str) -> Source:
+            return replace(self, settings=configure(self.defaults, split_settings(spec)[1], spec))
 
-    def _completed(self, scaling: str) -> str:
-        """Its spec, with those of these settings that it does not give itself."""
-        given = split_settings(self.spec)[1]
-        added = [pair for pair in scaling.split(",") if pair.partition("=")[0] not in given]
-        return self.spec + ("," if given else ":") + ",".join(added) if added else self.spec
+        return Conventions.among(self.spec, self._usual_scalings(), named)
 
     @property
     def runs_users_code(self) -> bool:

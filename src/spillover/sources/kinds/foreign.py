@@ -5,14 +5,12 @@ from pathlib import Path
 from spillover.support.errors import InputError
 
 BUILD_IT = "Build the model in a Python file of your own, and name it there as file.py:name."
-_WEIGHTS = f"is a checkpoint, which holds weights but not the network that they fit. {BUILD_IT}"
-_TORCHSCRIPT = (
-    "is TorchScript, which can run code. If you trust it, write `model = torch.jit.load(PATH)` in "
-    "a Python file, and name that as file.py:model."
+WEIGHTS_ALONE = (
+    "If it holds the weights of a timm or torchvision network, name that, as in "
+    f"resnet18:checkpoint=FILE. Otherwise: {BUILD_IT}"
 )
-_EXPORTED = (
-    "is a program from torch.export, which can run code. If you trust it, convert it with "
-    '`torch.onnx.export(torch.export.load(PATH), f="model.onnx")`, and name model.onnx.'
+_WEIGHTS = (
+    f"is a checkpoint, which holds weights but not the network that they fit. {WEIGHTS_ALONE}"
 )
 _OTHER_RUNTIME = (
     "is a model for another runtime. Export it to ONNX, or call it from a function of your own, "
@@ -20,9 +18,7 @@ _OTHER_RUNTIME = (
 )
 FOREIGN_FILES = {
     **dict.fromkeys((".ckpt", ".safetensors", ".bin", ".tar"), _WEIGHTS),
-    **dict.fromkeys((".torchscript", ".ts", ".jit", ".ptl"), _TORCHSCRIPT),
     **dict.fromkeys((".h5", ".keras", ".pb", ".tflite", ".mlmodel", ".engine"), _OTHER_RUNTIME),
-    ".pt2": _EXPORTED,
 }
 
 
@@ -35,14 +31,10 @@ def why_not_a_model(name: str) -> str:
     path = Path(name).expanduser()
     if not path.exists():
         return f"{name} does not exist. Check the path, or write hf:{name} for Hugging Face's Hub."
-    if (path / "config.json").is_file():
-        return (
-            f"{name} is a Hugging Face folder, as `save_pretrained` writes. Name it as hf:{name}."
-        )
     if (path / "saved_model.pb").is_file():
         return f"{name} {_OTHER_RUNTIME}"
     found = "is a folder without the model.json that `spillover train` writes"
     return (
         f"{name} {found if path.is_dir() else 'is not a kind of file that Spillover opens'}. Name "
-        f"an .onnx or a .skops file, or a pickle of a whole model. Otherwise: {BUILD_IT}"
+        f"an .onnx, .pt2 or .skops file, or a pickle of a whole model. Otherwise: {BUILD_IT}"
     )

@@ -34,6 +34,10 @@ class HubSource(Source, Trainer):
     def parse(cls, spec: str, *, trust_pickle: bool) -> Self | None:
         """Any name that is not a path. Loading it tells whether a hub has it."""
         name, _ = split_settings(spec)
+        if (Path(name).expanduser() / "config.json").is_file() and not timm.is_model(name):
+            # A folder that `save_pretrained` wrote.
+            spec = f"hf:{Path(name).expanduser()}{spec.strip().removeprefix(name)}"
+            name = split_settings(spec)[0]
         is_known = name in OWN_NETWORKS or timm.is_model(name)
         is_path = "/" in name or "\\" in name or (Path(name).expanduser().exists() and not is_known)
         if is_path and not name.startswith("hf:"):

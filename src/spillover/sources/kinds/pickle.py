@@ -9,7 +9,7 @@ import torch
 from spillover.sources.interface import Model
 from spillover.sources.kinds.estimator import EstimatorModel, EstimatorSettings
 from spillover.sources.kinds.file import FileSource
-from spillover.sources.kinds.foreign import BUILD_IT
+from spillover.sources.kinds.foreign import BUILD_IT, WEIGHTS_ALONE
 from spillover.sources.kinds.live import as_model
 from spillover.support.errors import InputError, describe
 from spillover.support.specs import split_settings
@@ -31,7 +31,7 @@ class ObjectFile(FileSource):
         if not callable(found) or self.settings != self.defaults:
             raise InputError(
                 f"{self.path} holds a {type(found).__name__}, not a fitted scikit-learn classifier "
-                f"or a whole torch module without settings. {BUILD_IT}"
+                f"or a whole torch module without settings. {WEIGHTS_ALONE}"
             )
         return as_model(found)
 
@@ -42,10 +42,11 @@ class PickleFile(ObjectFile):
 
     def __post_init__(self) -> None:
         if not self.trusted:
+            advice = f" {WEIGHTS_ALONE}" if self.path.suffix.lower() in _TORCH_PICKLES else ""
             raise InputError(
                 f"{split_settings(self.spec)[0]} is a pickle, which can run any code when it is "
                 "opened. If you trust it, add --trust-pickle; otherwise ask for an ONNX or a skops "
-                "file."
+                f"file.{advice}"
             )
 
     def _read(self) -> Model:

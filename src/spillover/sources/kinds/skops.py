@@ -19,10 +19,21 @@ _HARMLESS_MODULES = {
     "sklearn.ensemble._hist_gradient_boosting.predictor",
     "sklearn.linear_model._sgd_fast",
     "sklearn.metrics._dist_metrics",
+    "sklearn.metrics._scorer",
+    "sklearn.model_selection._split",
     "sklearn.neighbors._ball_tree",
     "sklearn.neighbors._kd_tree",
     "sklearn.neural_network._stochastic_optimizers",
     "sklearn.tree._tree",
+    "sklearn.utils._bunch",
+    "sklearn.utils._metadata_requests",
+}
+# Their functions only compute scores, for searches and for choosing features.
+_SCORING_MODULES = {
+    "sklearn.feature_selection._mutual_info",
+    "sklearn.feature_selection._univariate_selection",
+    "sklearn.metrics._classification",
+    "sklearn.metrics._ranking",
 }
 
 
@@ -53,7 +64,10 @@ def _read_skops(path: Path, *, trusted: bool) -> Any:
 
 
 def _is_harmless(name: str) -> bool:
-    """A class that one of those modules defines; what they merely import could be anything."""
+    """What one of those modules defines. What they merely import could be anything."""
     module, _, own_name = name.rpartition(".")
-    found = getattr(import_module(module), own_name, None) if module in _HARMLESS_MODULES else None
-    return isinstance(found, type) and found.__module__ == module
+    if module not in _HARMLESS_MODULES | _SCORING_MODULES:
+        return False
+    found = getattr(import_module(module), own_name, None)
+    is_allowed = isinstance(found, type) or module in _SCORING_MODULES
+    return is_allowed and getattr(found, "__module__", None) == module

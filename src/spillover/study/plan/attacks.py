@@ -21,6 +21,12 @@ class PlannedAttack:
     budgets: list[float]
     shuffled: bool
     """Whether it gets the shuffled control."""
+    limit: int | None = None
+    """If it is run only on the first images."""
+
+    @property
+    def asks_the_target(self) -> bool:
+        return bool(self.recipe.cascade and self.recipe.cascade.asks_the_target)
 
     @property
     def through(self) -> str | None:
@@ -41,9 +47,17 @@ def list_attacks(study: Study) -> list[PlannedAttack]:
             raise InputError(f"The study runs {probe.attack} on {probe.model} twice. Keep one.")
         recipe, budgets = parse_attack(probe.attack, study.norm), study.budgets_of(probe.eps)
         one = PlannedAttack(
-            probe.model, probe.attack, recipe, budgets or study.budgets, shuffled=False
+            probe.model,
+            probe.attack,
+            recipe,
+            budgets or study.budgets,
+            False,
+            study.thorough if probe.thorough_only else None,
         )
         planned += _for_each_defence(one, study)
+    for one in planned:
+        if one.asks_the_target and len(study.named_targets) != 1:
+            raise InputError(f"{one.attack} asks the study's target, so give exactly one --target.")
     return sorted(planned, key=lambda one: list(study.models).index(one.surrogate))
 
 

@@ -46,6 +46,24 @@ class Plan:
         """The attack's set that a shuffled control moves the perturbations of."""
         return self._origins.get(record.key)
 
+    def size_of(self, record: SetRecord) -> int:
+        return min(len(self.setup.images), record.limit or len(self.setup.images))
+
+    def asked_by(self, recipe: Recipe) -> MatchedModel | None:
+        """The target, if the attack asks it and it works."""
+        if not (recipe.cascade and recipe.cascade.asks_the_target):
+            return None
+        return self.models.get(next(iter(self.setup.study.named_targets)))
+
+    def next_smaller(self, record: SetRecord) -> SetRecord | None:
+        """The same attack's set at the budget below."""
+        name = record.surrogate, record.attack, record.seed
+        smaller = [s for s in self.sets if (s.surrogate, s.attack, s.seed) == name]
+        return max((s for s in smaller if s.eps < record.eps), key=lambda s: s.eps, default=None)
+
+    def _most_behind(self, defence: str) -> int:
+        return (defence != NO_DEFENCE and self.setup.study.thorough) or len(self.setup.images)
+
     @cached_property
     def _origins(self) -> dict[str, SetRecord]:
         return {one.key: origin for origin, one in pairwise(self.sets) if one.kind == "shuffled"}
@@ -62,17 +80,25 @@ class Plan:
         surrogate, attack = planned.surrogate, planned.attack
         recipe, code = self._recipes[surrogate, attack]
         pool = self.pool.fingerprint if self.pool and recipe.needs_pool else None
-        depends = self.models[surrogate].record.fingerprint, code, pool, self.setup.study.precision
+        depends: tuple[Any, ...] = (
+            self.models[surrogate].record.fingerprint,
+            code,
+            pool,
+            self.setup.study.precision,
+        )
+        asked = self.asked_by(recipe)
+        if asked or self.models[surrogate].deployed:
+            depends = *depends, "as deployed", asked and asked.record.fingerprint
         shared = {"recipe_fingerprint": code, "through": planned.through}
         for eps, seed in product(planned.budgets, self._seeds):
             crafted = self._set("attack", attack, eps, seed, surrogate, depends)
-            queries = recipe.query.queries if recipe.query else 0
+            crafted = crafted.but(limit=planned.limit, asked=asked and asked.name)
             yield crafted.but(
-                recipe=repr(recipe), settings=recipe.settings(), queries=queries, **shared
+                recipe=repr(recipe), settings=recipe.settings(), queries=recipe.queries, **shared
             )
             if planned.shuffled:
                 moved = self._set("shuffled", shuffled(attack), eps, seed, surrogate, crafted.key)
-                yield moved.but(**shared)
+                yield moved.but(limit=self.setup.study.thorough, **shared)
 
     def _set(
         self,
@@ -118,7 +144,7 @@ class Plan:
                     target=target.name,
                     white_box=any(m.identities & crafted_on for m in answering),
                     key=key_of(record.key, identity, defence, seed, code_version()),
-                    images=len(self.setup.images),
+                    images=min(self.size_of(record), self._most_behind(name)),
                 )
 
     def _defences_for(self, record: SetRecord, target: str) -> list[str]:

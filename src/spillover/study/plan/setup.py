@@ -1,7 +1,9 @@
 """Everything that can be checked before long work begins."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from spillover.data.loading import Split, open_images
 from spillover.data.scanned import ScannedImages
 from spillover.defences.base import Defence
 from spillover.defences.catalogue import parse_defence
+from spillover.models.copies.recording import NoCopy
 from spillover.models.network import Size, frozen_copy, size_of
 from spillover.models.runtime.devices import choose_device
 from spillover.sources.catalogue import (
@@ -73,7 +76,9 @@ class Setup:
             attacks += [recipe for extra in EXTRAS.values() for recipe in extra.needs(self.study)]
         can_train = self.train is not None and any(role in self.study.models for role in roles)
         inspector = Inspector(self.classes, self.sample, can_train, len(self.train or ()))
-        return inspector.inspect(name, source, attacks)
+        found = inspector.inspect(name, source, attacks)
+        is_deployed = isinstance(found, MatchedModel) and name in self.study.deployed
+        return replace(found, deployed=True) if is_deployed else found  # type: ignore[call-arg]
 
     def inspect_all(self) -> tuple[dict[str, MatchedModel | Untrained], dict[str, str]]:
         """The models, and why each target that raises does. Any other fault stops the study."""
@@ -96,7 +101,7 @@ class Setup:
         return select(self.data, _POOL_SIZE, self.left_out)[0].resized(self.size)
 
 
-def set_up(study: Study, progress: Progress, held: Sequence[str] = ()) -> Setup:
+def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] = ()) -> Setup:
     choose_device(study.device)
     forget_neighbours()
     attacks = list_attacks(study)
@@ -108,7 +113,8 @@ def set_up(study: Study, progress: Progress, held: Sequence[str] = ()) -> Setup:
         specs |= {one: study.models.get(one, one) for one in ensembles.get(name, [name])}
     specs |= {name: name for defence in defences.values() for name in defence.models}
     sources = {
-        name: parse_source(spec, trust_pickle=study.trust_pickle) for name, spec in specs.items()
+        name: parse_source(spec, trust_pickle=study.trust_pickle).begin(folder, progress)
+        for name, spec in specs.items()
     }
     deployed = [one for name in study.deployed for one in ensembles.get(name, [name])]
     sources |= {name: sources[name].as_deployed() for name in deployed}
@@ -169,13 +175,13 @@ def _classes_to_label_with(
 ) -> Classes:
     if train:
         return train.set.classes
-    network = None if surrogate.needs_training else surrogate.load().network()
-    if network is None:
-        raise InputError("Images without labels need a network as the first surrogate, or --train.")
-    with blaming_the_model():
-        classes = frozen_copy(network, sample).classes
-    assert classes is not None
-    return classes
+    with suppress(NoCopy), blaming_the_model(sparing=NoCopy):
+        if not surrogate.needs_training:
+            network = surrogate.load().differentiable(Classes(0), sample)
+            classes = frozen_copy(network, sample).classes
+            assert classes is not None
+            return classes
+    raise InputError("Images without labels need a network as the first surrogate, or --train.")
 
 
 def _notes_on_unseen(images: ScannedImages, fitted_on: set[str]) -> list[str]:

@@ -158,8 +158,11 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     def locate_model(spec: str) -> str:
         if len(members := split_members(spec)) > 1 and not (folder / spec).exists():
             return "+".join(map(locate_model, members))
+        spec = re.sub(r"(?<=[:,]checkpoint=)[^,]+", lambda match: locate(match[0]), spec)
         name, _ = split_settings(spec)
-        is_file = (folder / name).is_file() or (folder / name / "model.json").is_file()
+        is_file = any(
+            (folder / name / inner).is_file() for inner in ("", "model.json", "config.json")
+        )
         return locate(name) + spec.removeprefix(name) if is_file else locate_plugins(spec)
 
     def locate_plugins(spec: str) -> str:

@@ -46,6 +46,8 @@ class SingleAttack(BaseModel):
     attack: str
     eps: Annotated[list[float | str], Many] = []
     """By default, the study's budgets."""
+    thorough_only: bool = False
+    """Whether it is run only on the study's `thorough` images."""
 
 
 class Study(BaseModel):
@@ -90,6 +92,9 @@ class Study(BaseModel):
     probes: list[SingleAttack] = []
     defended: Annotated[list[str], Many] = []
     deployed: Annotated[list[str], Many] = []
+    thorough: Annotated[int, Field(ge=2)] | None = None
+    """The images past so many meet no defence and no shuffled control, and once one fools the
+    targets, it is not attacked anew at a larger budget."""
     drop_earlier: bool = False
     trust_pickle: bool = False
 
@@ -172,7 +177,8 @@ class Study(BaseModel):
     @property
     def _goes_beyond_options(self) -> bool:
         several = isinstance(self.size, tuple) or isinstance(self.allow_chance, list)
-        return bool(several or self.probes or self.defended or self.deployed or self.drop_earlier)
+        partly = self.probes or self.defended or self.deployed or self.thorough
+        return bool(several or partly or self.drop_earlier)
 
     def resolved(self) -> dict[str, Any]:
         """The settings as plain values. Python objects appear by name."""

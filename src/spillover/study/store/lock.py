@@ -7,7 +7,7 @@ from filelock import FileLock, Timeout
 
 from spillover.study.store.folder import RunFolder
 from spillover.support.errors import InputError
-from spillover.support.storage import PARTIAL_SUFFIX, remove_partial_files
+from spillover.support.storage import ANSWERS_FOLDER, PARTIAL_SUFFIX, remove_partial_files
 
 _LOCK = ".lock"
 
@@ -43,4 +43,4 @@ def locked(folder: RunFolder) -> Iterator[None]:
 
 
 def _is_content(name: str) -> bool:
-    return name not in (_LOCK, ".DS_Store") and not name.endswith(PARTIAL_SUFFIX)
+    return name not in (_LOCK, ".DS_Store", ANSWERS_FOLDER) and not name.endswith(PARTIAL_SUFFIX)

@@ -54,7 +54,13 @@ class SetRecord(Record):
     """Where its PNG files are, relative to the run folder. Clean images are not copied."""
     gradient_passes: int = 0
     queries: int = 0
-    """The most scores that a query attack may ask for, for each image."""
+    """The most answers that a query attack may ask for, for each image."""
+    queries_used: float = 0
+    """The mean over images."""
+    asked: str | None = None
+    """The model that it queried, if that is not its surrogate."""
+    limit: int | None = None
+    """If it holds only the first images."""
     through: str | None = None
     """The defence that the attack knew of, and went through."""
     recipe: str | None = None

@@ -24,7 +24,9 @@ def complete_sets(sets: Iterable[SetRecord], finished: Finished) -> list[SetReco
     complete = []
     for record in sets:
         versions = finished.versions(record)
-        cells = [cell for cell in record.cells if None not in finished.predictions(cell, versions)]
+        cells = [
+            c for c in record.cells if None not in finished.predictions(c, versions)[: c.images]
+        ]
         complete.append(record.but(cells=cells))
     return complete
 
@@ -66,8 +68,11 @@ def write_tables(
                 measured: dict[str, Any] = {name: [row[name] for row in made] for name in DISTANCES}
                 dead = [row.get("dead_gradient", False) for row in made]
                 _append(distances, names, measured | {"id": ids[rows], "dead_gradient": dead})
-                passes, acceleration = made[0].get("passes", 0), made[0].get("acceleration")
-                sets[place] = record.but(gradient_passes=passes, acceleration=acceleration)
+                sets[place] = record.but(
+                    gradient_passes=max(row.get("passes", 0) for row in made),
+                    queries_used=float(np.mean([row.get("queries", 0) for row in made])),
+                    acceleration=made[0].get("acceleration"),
+                )
     return sets
 
 

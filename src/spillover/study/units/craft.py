@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from spillover.attacks.loop import Attacker, GradientAttacker, QueryAttacker, Task
+from spillover.attacks.attackers import Judge, attacker_for, judge_by
+from spillover.attacks.loop import Task
 from spillover.attacks.recipe import Recipe
 from spillover.data.imageset import ImageSet
 from spillover.models.classifier import to_images
@@ -58,7 +60,7 @@ class CraftUnit:
     row_keys: list[str]
     inputs: list[Any]
     """What else each image's result depends on, such as its label."""
-    maker: "Crafting | Noise | Shuffling"
+    maker: "Maker"
     grey: bool
 
     def read(self) -> Pixels:
@@ -102,6 +104,8 @@ class Crafting:
     threat: Threat
     targeted: bool
     pool: ImageSet | None
+    asked: MatchedModel | None = None
+    """The target, for an attack that asks it."""
 
     def change(self, clean: Pixels, unit: CraftUnit) -> Changed:
         workspace = unit.workspace
@@ -110,16 +114,27 @@ class Crafting:
         labels = torch.tensor(unit.inputs, device=workspace.device)
         with blaming_the_model():
             task = Task(self.recipe, self.threat, self.targeted, pool)
-            attacker: Attacker = (
-                QueryAttacker(workspace.scorer(self.model), task)
-                if self.recipe.query
-                else GradientAttacker(workspace.surrogate(self.model), task)
-            )
+            surrogate = partial(workspace.surrogate, self.model)
+            scorer = partial(workspace.scorer, self.model)
+            attacker = attacker_for(task, surrogate, scorer, judge=self._judge(workspace))
             for chunk in attacker.craft(torch.from_numpy(clean).permute(0, 3, 1, 2), labels, draws):
                 facts = {"passes": chunk.passes, "acceleration": attacker.acceleration}
-                marks = zip(chunk.dead_gradients.tolist(), chunk.unanswered.tolist(), strict=True)
-                for pixels, (dead, unanswered) in zip(_as_pixels(chunk.images), marks, strict=True):
-                    yield pixels, facts | {"dead_gradient": dead, "unanswered": unanswered}
+                marks = {
+                    "dead_gradient": chunk.dead_gradients,
+                    "unanswered": chunk.unanswered,
+                    "queries": chunk.queries,
+                }
+                for row, pixels in enumerate(_as_pixels(chunk.images)):
+                    yield pixels, facts | {name: each[row].item() for name, each in marks.items()}
+
+    def _judge(self, workspace: Workspace) -> Judge | None:
+        if not (asked := self.asked):
+            return None
+        judge = judge_by(workspace.scorer(asked, beside=self.model), self.targeted)
+        # From the surrogate's number for each class to the target's.
+        numbers = torch.zeros(self.model.outputs.max() + 1, dtype=torch.int64)
+        numbers[self.model.outputs] = torch.from_numpy(asked.outputs)
+        return lambda images, labels: judge(images, numbers[labels.cpu()])
 
 
 @dataclass(frozen=True)
@@ -149,6 +164,20 @@ class Shuffling:
         perturbations = self.attacked.read().astype(np.int16) - self.donors.read()
         for pixels in np.clip(clean + perturbations, 0, 255).astype(np.uint8):
             yield pixels, {}
+
+
+@dataclass(frozen=True)
+class Carrying:
+    """Images that fooled the targets within a smaller budget, as they are."""
+
+    earlier: SavedImages
+
+    def change(self, clean: Pixels, unit: CraftUnit) -> Changed:
+        for pixels in self.earlier.read():
+            yield pixels, {}
+
+
+Maker = Crafting | Noise | Shuffling | Carrying
 
 
 def _as_pixels(images: torch.Tensor) -> Pixels:

@@ -54,10 +54,12 @@ def size_and_time(
     )
     if not is_large and seconds < _LONG_SECONDS:
         return None
+    stops_early = any(recipe and recipe.cascade for _, recipe in attacks)
     return (
         f"This run has {len(passes):,} × {images:,} images to craft: "
         f"{all_passes:,.0f} gradient passes and {sum(count for _, count in predictions):,} "
-        f"predictions. What is left will take roughly {_spelled(seconds)} in one process here."
+        f"predictions. What is left will take {'at most' if stops_early else 'roughly'} "
+        f"{_spelled(seconds)} in one process here."
     )
 
 

@@ -1,5 +1,6 @@
 """The units that make the images that a plan still lacks, and that test those it has."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -8,11 +9,20 @@ from typing import Any
 import numpy as np
 
 from spillover.attacks.recipe import is_ours
+from spillover.models.non_classes import ABSTAINED, NO_ANSWER
 from spillover.study.plan.code_version import code_version
 from spillover.study.plan.sets import Plan
 from spillover.study.store.finished import Finished
-from spillover.study.store.manifest import SetRecord
-from spillover.study.units.craft import Crafting, CraftUnit, Noise, SavedImages, Shuffling
+from spillover.study.store.manifest import NO_DEFENCE, SetRecord
+from spillover.study.units.craft import (
+    Carrying,
+    Crafting,
+    CraftUnit,
+    Maker,
+    Noise,
+    SavedImages,
+    Shuffling,
+)
 from spillover.study.units.executors import Unit, Work
 from spillover.study.units.witness import WITNESS, WitnessUnit
 from spillover.study.units.workspace import Positions, Workspace
@@ -33,18 +43,21 @@ class MissingImages:
             images_at_once(_WITNESS_PIXELS, plan.setup.size, most), len(self._images)
         )
 
-    def work(self, *kinds: str) -> Work:
+    def work(self, *kinds: str, up_to: float = math.inf) -> Work:
         """The units that make the missing, outdated or damaged images of these kinds of set."""
         work = Work()
-        for record in (record for record in self._plan.sets if record.kind in kinds):
+        for record in (s for s in self._plan.sets if s.kind in kinds and s.eps <= up_to):
             if None in (inputs := self._inputs(record)):
                 continue
             start = 0
             if record.kind == "attack" and not self._finished.whole_job(record):
-                first = np.arange(start := self._witnesses)
+                first = np.arange(start := min(self._witnesses, len(inputs)))
                 work.add(self._weight(record, first), partial(self._witness, record, first, inputs))
+            carried = np.array([isinstance(given, dict) for given in inputs])
             for rows in self._workspace.shards(self._intact(record, inputs), start):
-                work.add(self._weight(record, rows), partial(self._unit, record, rows, inputs))
+                for part in filter(len, (rows[~carried[rows]], rows[carried[rows]])):
+                    weight = self._weight(None if carried[part[0]] else record, part)
+                    work.add(weight, partial(self._unit, record, part, inputs))
         return work
 
     def checks(self, earlier: Sequence[SetRecord]) -> Work:
@@ -60,8 +73,10 @@ class MissingImages:
             if is_known and witness.get("code") == code_version():
                 continue
             intact = self._intact(record, inputs := self._inputs(record))
+            # A carried image was not crafted, so it can vouch for nothing.
+            intact = [ok and not isinstance(x, dict) for ok, x in zip(intact, inputs, strict=True)]
             same = [places[key] for key in witness.get("images", ()) if key in places]
-            rows = np.array([row for row in same if intact[row]], np.int64)
+            rows = np.array([row for row in same if row < len(intact) and intact[row]], np.int64)
             if not len(rows):
                 rows = np.flatnonzero(intact)[: self._witnesses]
             if len(rows):
@@ -72,8 +87,8 @@ class MissingImages:
                 self._workspace.ledger.add(record.key, dict.fromkeys(stored))
         return work
 
-    def _weight(self, record: SetRecord, rows: Positions) -> float:
-        recipe = self._plan.recipe_of(record)
+    def _weight(self, record: SetRecord | None, rows: Positions) -> float:
+        recipe = record and self._plan.recipe_of(record)
         return len(rows) * (recipe.cost if recipe else _CONTROLS_COST)
 
     def _witness(
@@ -95,7 +110,7 @@ class MissingImages:
             and row["input"] == given
             and not row.get("unanswered")
             and _holds(file, row["png"])
-            for row, given, file in zip(self._finished.made(record), inputs, files, strict=True)
+            for row, given, file in zip(self._finished.made(record), inputs, files, strict=False)
         ]
 
     def _inputs(self, record: SetRecord) -> list[Any]:
@@ -103,18 +118,36 @@ class MissingImages:
         images = self._images
         if record.kind == "attack":
             labels = images.labels if images.target_labels is None else images.target_labels
-            return list(self._plan.models[record.surrogate].outputs[labels].tolist())
+            inputs = self._plan.models[record.surrogate].outputs[labels].tolist()
+            carried = self._fooling_at_a_smaller_budget(record)
+            return [carried.get(row, inputs[row]) for row in range(self._plan.size_of(record))]
         if origin := self._plan.origin_of(record):
             versions = self._finished.versions(origin)
             return [
                 None if versions[donor] is None else [int(donor), versions[donor]]
-                for donor in self._donors(record.seed)
+                for donor in self._donors(record)
             ]
         return [code_version()] * len(images)
 
-    def _donors(self, seed: int) -> Positions:
+    def _fooling_at_a_smaller_budget(self, record: SetRecord) -> dict[int, dict[str, Any]]:
+        """Past the `thorough` images: those that the same attack has made fool every target."""
+        study, images = self._plan.setup.study, self._images
+        if not (study.thorough and (smaller := self._plan.next_smaller(record))):
+            return {}
+        versions = self._finished.versions(smaller)
+        cells = [c for c in smaller.cells if c.target in study.named_targets]
+        fooled = np.full(len(images), bool(cells))
+        for cell in (cell for cell in cells if cell.defence == NO_DEFENCE):
+            found = self._finished.predictions(cell, versions)
+            answers = np.array([NO_ANSWER if answer is None else answer for answer in found])
+            wrong = (answers != images.labels) & ~np.isin(answers, (NO_ANSWER, ABSTAINED))
+            fooled &= wrong if images.target_labels is None else answers == images.target_labels
+        fooled[: max(study.thorough, self._witnesses)] = False
+        return {row: {"carried": versions[row]} for row in np.flatnonzero(fooled)}
+
+    def _donors(self, record: SetRecord) -> Positions:
         """A ring of the images in random order, in which each takes from the one before it."""
-        ring = np.argsort([key_of(seed, image_id) for image_id in self._images.ids])
+        ring = np.argsort([key_of(record.seed, name) for name in self._images.ids[: record.limit]])
         donors = np.empty_like(ring)
         donors[ring] = np.roll(ring, 1)
         return donors
@@ -123,10 +156,14 @@ class MissingImages:
         plan, inputs = self._plan, [all_inputs[row] for row in rows]
         study, grey = plan.setup.study, plan.setup.images.grey
         threat = threat_for(study.norm, record.eps, grey=grey)
-        maker: Crafting | Noise | Shuffling = Noise(threat)
-        if recipe := plan.recipe_of(record):
+        maker: Maker = Noise(threat)
+        if isinstance(inputs[0], dict) and (smaller := plan.next_smaller(record)):
+            files = self._workspace.folder.images(smaller, self._images.take(rows).ids)
+            maker = Carrying(SavedImages(files, [given["carried"] for given in inputs]))
+        elif recipe := plan.recipe_of(record):
             pool = plan.pool.set if plan.pool and recipe.needs_pool else None
-            maker = Crafting(plan.models[record.surrogate], recipe, threat, study.targeted, pool)
+            model, asked = plan.models[record.surrogate], plan.asked_by(recipe)
+            maker = Crafting(model, recipe, threat, study.targeted, pool, asked)
         elif origin := plan.origin_of(record):
             places, versions = zip(*inputs, strict=True)
             donors = self._images.take(places)

@@ -28,13 +28,13 @@ class MissingScores:
             cells = [cell for cell in record.cells if cell.target in team]
             if cells and record.key not in self._versions:
                 self._versions[record.key] = self._finished.versions(record)
-            if None in (versions := self._versions.get(record.key, [])):
+            if None in (versions := self._versions.get(record.key, []))[: record.limit]:
                 continue
             turns: dict[tuple[str, tuple[int, ...]], list[CellRecord]] = {}
             for cell in (cell for cell in cells if cell.key not in planned):
                 planned.add(cell.key)
                 found = self._finished.predictions(cell, versions)
-                done = [answer not in (None, NO_ANSWER) for answer in found]
+                done = [answer not in (None, NO_ANSWER) for answer in found[: cell.images]]
                 for rows in self._workspace.shards(done):
                     turns.setdefault((cell.defence, tuple(rows.tolist())), []).append(cell)
             for (_, shard), sharing in turns.items():

@@ -14,11 +14,11 @@ from spillover.attacks.parts import Pool
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.models.classifier import Classifier, to_images
-from spillover.models.classifiers import NetworkClassifier
 from spillover.models.network import size_of
 from spillover.models.runtime.allocator import give_back_freed_memory
 from spillover.models.runtime.devices import Precision, choose_device
 from spillover.models.surrogate import Surrogate
+from spillover.sources.interface import Model
 from spillover.sources.matched import MatchedModel
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.ledger import Ledger
@@ -72,23 +72,33 @@ class Workspace:
         return Ledger(self.folder.path)
 
     def surrogate(self, model: MatchedModel) -> Surrogate:
-        def make() -> Surrogate:
-            network = model.load().network()
-            assert network is not None
+        def make(loaded: Model) -> Surrogate:
+            network = loaded.differentiable(self.classes, self.sample, deployed=model.deployed)
             return Surrogate(network, self.sample.to(self.device), self.precision, self.chunk)
 
-        return _hold((self.run, "surrogate", model.name), make)
+        return self._attacked(model, "surrogate", make)
 
-    def scorer(self, model: MatchedModel) -> Classifier:
-        """The model as query attacks see it. A HOG pipeline's scores come from its twin."""
+    def scorer(self, model: MatchedModel, beside: MatchedModel | None = None) -> Classifier:
+        """The model as attacks ask it. It stays loaded together with the surrogate `beside`."""
 
-        def make() -> Classifier:
-            loaded, sample = model.load(), self.sample.to(self.device)
-            if (network := loaded.network()) is not None:
-                return NetworkClassifier(network, sample, self.chunk)
-            return loaded.classifier(self.classes, sample, self.chunk)
+        def make(loaded: Model) -> Classifier:
+            return loaded.scorer(self.classes, self.sample.to(self.device), self.chunk)
 
-        return _hold((self.run, "scorer", model.name), make)
+        return self._attacked(model, "scorer", make, beside)
+
+    def _attacked(
+        self,
+        model: MatchedModel,
+        role: str,
+        make: Callable[[Model], Held],
+        beside: MatchedModel | None = None,
+    ) -> Held:
+        held: dict[Any, Held] = _hold((self.run, "attacked", (beside or model).name), dict)
+        if (key := (model.name, role)) not in held:
+            with private_global_state():
+                held[key] = make(model.load())
+            give_back_freed_memory()
+        return held[key]
 
     def classifiers(self, loaded: tuple[str, ...], *models: MatchedModel) -> list[Classifier]:
         """`loaded` names all the models that stay in memory together, these among them."""

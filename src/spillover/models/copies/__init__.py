@@ -1,0 +1,1 @@
+"""Differentiable copies of models that hold their weights but hide their gradients."""

@@ -1,0 +1,59 @@
+"""Finding the logits behind a softmax, a rounding or a label."""
+
+from typing import Any
+
+from torch import Tensor
+
+from spillover.models.copies.recording import Step, Value
+
+_SQUASHING = {
+    *("aten._softmax", "aten.sigmoid", "aten.exp", "aten.tanh", "aten.clamp", "aten.hardtanh"),
+    *("aten.round", "aten.floor", "aten.ceil", "aten.trunc", "quantized.softmax"),
+}
+_KEEPING_VALUES = {
+    *("aten._to_copy", "aten.clone", "aten.detach", "aten.alias", "aten.view", "aten.squeeze"),
+    *("aten._unsafe_view", "aten.unsqueeze", "aten.dequantize", "aten.lift_fresh"),
+}
+_KEEPING_ORDER = {"aten.log", "aten._log_softmax", "aten.clamp_min", "aten.quantize_per_tensor"}
+
+
+def logits_behind(scores: Value) -> Value:
+    """Before the first of the last steps that squash the scores and keep their order."""
+    found = value = scores
+    while value.step and (earlier := _in_same_order(value.step, value)):
+        is_squashed = value.step.name in _SQUASHING or not value.seen.is_floating_point()
+        # A temperature goes with its softmax.
+        is_scaled = found is value is not scores and value.step.name in ("aten.mul", "aten.div")
+        if is_squashed or is_scaled:
+            found = earlier
+        value = earlier
+    return found
+
+
+def _in_same_order(step: Step, result: Value) -> Value | None:
+    """The step's input, if it ranks each image's classes as its result does."""
+    first, *others = step.arguments
+    if step.name in ("aten.mul", "aten.add") and _is_positive(first):
+        others[0], first = first, others[0]
+    if not isinstance(first, Value) or first.seen.numel() != result.seen.numel():
+        return None
+    if step.name in _SQUASHING | _KEEPING_VALUES | _KEEPING_ORDER:
+        return first if first.seen.shape[:1] == result.seen.shape[:1] else None
+    if step.name in ("aten.mul", "aten.div"):
+        return first if _is_positive(others[0]) or _is_one_a_row(others[0], first) else None
+    if step.name == "aten.sub":
+        return first if _is_one_a_row(others[0], first) else None
+    return None
+
+
+def _is_positive(number: Any) -> bool:
+    if isinstance(number, Value) and not number.from_images:
+        number = number.seen
+    if isinstance(number, Tensor) and number.numel() == 1:
+        number = number.item()
+    return isinstance(number, int | float) and number > 0
+
+
+def _is_one_a_row(other: Any, scores: Value) -> bool:
+    """As the sum and the maximum are, in a softmax that is written out."""
+    return isinstance(other, Value) and other.seen.shape[-1:] == (1,) != scores.seen.shape[-1:]

@@ -1,0 +1,1 @@
+"""ONNX graphs, run by torch so that they can be copied with gradients."""

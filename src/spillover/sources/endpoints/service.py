@@ -1,0 +1,109 @@
+"""A service that is asked about each image once."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from spillover.data.decoding.pixels import decode
+from spillover.sources.endpoints.client import Client
+from spillover.sources.endpoints.memory import Memory
+from spillover.sources.endpoints.protocols import (
+    OpenInference,
+    Pixels,
+    PlainPost,
+    Protocol,
+    Reply,
+    as_png,
+)
+from spillover.sources.tensor_input import TensorSettings
+from spillover.support.errors import ModelError
+from spillover.support.specs import Count, Positive
+from spillover.support.storage import digest
+
+# Any change shows in scores. Labels show it only on some images.
+_RECHECKED_SCORES = 4
+
+
+@dataclass(frozen=True)
+class EndpointSettings(TensorSettings):
+    token: str | None = None
+    """The name of the environment variable that holds a bearer token."""
+    rate: Annotated[Positive, Field(ge=0.001)] = 10
+    """Requests a second."""
+    max_queries: Count = 100_000
+    """Requests in one command."""
+    timeout: Annotated[Positive, Field(le=3600)] = 30
+
+    @property
+    def of_images(self) -> TensorSettings:
+        """Those that answers depend on."""
+        return TensorSettings(**{f.name: getattr(self, f.name) for f in fields(TensorSettings)})
+
+
+def speaks_open_inference(url: str) -> bool:
+    return "/v2/models/" in url.partition("?")[0]
+
+
+class Service:
+    def __init__(self, url: str, settings: EndpointSettings, file: Path | None) -> None:
+        self.memory = memory = Memory(file)
+        self._variant = repr(settings.of_images).encode()
+        self._client = Client(
+            settings.token,
+            settings.timeout,
+            lambda: memory.take_turn(settings.rate, settings.max_queries),
+        )
+        self.protocol: Protocol = (
+            OpenInference(url, self._client, settings, self._metadata)
+            if speaks_open_inference(url)
+            else PlainPost(url, self._client, settings)
+        )
+
+    def ask(self, pixels: Pixels, *, again: bool = False) -> Reply | None:
+        """`again` gets a second answer, which is stored beside the first."""
+        key = self._key(pixels) + ("+" if again else "")
+        if stored := self.memory.recall(key):
+            return Reply(*stored)
+        if reply := self.protocol.ask(pixels):
+            self.memory.keep(key, reply)
+            if not again and self.memory.wants_image(key):
+                self.memory.keep_image(key, as_png(pixels))
+        return reply
+
+    def has_changed(self) -> bool:
+        """Whether a few stored images get other answers now."""
+        checked = 0
+        for key, png in self.memory.images():
+            if self._key(pixels := decode(png, "A stored image")) == key:
+                before, now = Reply(*self.memory.recall(key)), self.protocol.ask(pixels)
+                if now and not _is_same(before, now):
+                    return True
+                checked += bool(now)
+                if before.scores and checked == _RECHECKED_SCORES:
+                    break
+        if not checked and self._client.last_fault:
+            raise ModelError(f"it gave no answer ({self._client.last_fault})")
+        return not checked
+
+    def _key(self, pixels: Pixels) -> str:
+        return digest(self._variant, str(pixels.shape).encode(), np.ascontiguousarray(pixels))
+
+    def _metadata(self, url: str) -> Any:
+        if (found := self._client.send(url)) is None:
+            raise ModelError(f"it did not give its metadata ({self._client.last_fault})")
+        return found
+
+
+def _is_same(before: Reply, now: Reply) -> bool:
+    old, new = (
+        reply.scores if isinstance(reply.scores, dict) else dict(enumerate(reply.scores or ()))
+        for reply in (before, now)
+    )
+    if before.label != now.label or old.keys() != new.keys():
+        return False
+    pairs = np.array([(old[key], new[key]) for key in old], float).reshape(-1, 2)  # type: ignore[index]
+    rounding = 1e-3 * np.nanmedian(np.abs(pairs)) if len(pairs) else 0
+    return bool(np.allclose(*pairs.T, rtol=1e-3, atol=rounding, equal_nan=True))
