@@ -259,7 +259,7 @@ def test_wrong_labels_stop_nothing():
         ({"attack": "admix", "pool": IMAGES[:, :, 1:]}, "pool must hold images of shape"),
         ({"attack": "admix", "pool": (IMAGES, [0])}, "5 whole numbers"),
         ({"attack": "through"}, "Name the defence"),
-        ({"attack": "square", "norm": "l2"}, "L∞ budget only"),
+        ({"attack": "pi", "norm": "l2"}, "L∞ budget only"),
     ],
 )
 def test_bad_input_names_the_cause(given, message):

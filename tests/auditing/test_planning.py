@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 import spillover as sp
 import tiny
-from driving import cell
 from spillover.auditing.settings import audit_study
 from spillover.data.digits import load_digits_split
 from spillover.report.audit import exposure
@@ -15,6 +15,7 @@ from spillover.study.training import train_model
 from spillover.support.progress import Progress
 
 SMALL = {"surrogates": {"first": tiny.first}, "eps": ["4/255", "16/255"], "queries": 30}
+WHITE_BOX = {("mine", attack) for attack in ("autoattack", "apgd", "square", "mi-fgsm+through")}
 
 
 def probes(study):
@@ -24,9 +25,13 @@ def probes(study):
 @pytest.mark.parametrize(
     ("target", "expected", "untested"),
     [
-        (tiny.second, {("mine", "apgd"), ("mine", "square"), ("mine", "mi-fgsm+through")}, []),
+        (tiny.second, WHITE_BOX, []),
         (tiny.scores, {("mine", "square"), ("first", "mi-fgsm+through")}, ["White-box"]),
-        (tiny.names, {("first", "mi-fgsm+through")}, ["White-box", "Query attacks"]),
+        (
+            tiny.names,
+            {("first", "mi-fgsm+through"), ("first", "strong-10+ask")},
+            ["White-box", "Query attacks"],
+        ),
     ],
 )
 def test_the_attacks_follow_from_what_the_target_gives(photos, target, expected, untested):
@@ -87,9 +92,9 @@ def test_an_attacker_who_knows_of_hog_does_far_more_than_noise(tmp_path):
         queries=5,
         quiet=True,
     )
-    twin = "hog-rbf-svm:orientations=6,cell=8,block=2,block_norm=L2-Hys"
-    aware = cell(results, surrogate=twin, target="mine").adversarial_accuracy
-    assert aware < cell(results, attack="noise", target="mine").adversarial_accuracy / 2
+    left = results.exposure.set_index("attacker").adversarial_accuracy
+    assert left["white-box"] < left["noise"] / 2
+    assert set(results.table.attack) >= {"ripple", "strong-10"}
 
 
 def test_a_bad_threshold_or_size_is_named(photos):
@@ -109,7 +114,7 @@ def test_a_target_with_imagenets_classes_is_neither_split_nor_trained():
 def test_a_hog_pipeline_of_wordnet_classes_still_meets_its_twins():
     pixels, labels = tiny.make_images(12)
     ids = np.array(["n01440764", "n02102040", "n02979186"])[labels]
-    pipeline = make_pipeline(sp.HOG(cell=4), SVC()).fit(pixels, ids)
+    pipeline = make_pipeline(sp.HOG(cell=4), KNeighborsClassifier()).fit(pixels, ids)
     assert any(
         model.startswith("hog-") for model, _ in probes(audit_study(pipeline, (pixels, ids)))
     )
@@ -120,14 +125,15 @@ def test_unlabelled_photos_of_other_classes_ask_for_labels():
         audit_study(tiny.scores, tiny.make_images(6)[0])
 
 
-def test_a_module_that_hides_its_gradient_is_only_queried(photos):
+def test_a_module_that_hides_its_gradient_is_attacked_through_a_copy(photos):
     class Deployed(tiny.Matcher):
         @torch.no_grad()
         def forward(self, images):
             return super().forward(images)
 
     study = audit_study({"mine": Deployed(2)}, photos, train=photos, **SMALL)
-    assert probes(study) == {("mine", "square"), ("first", "mi-fgsm+through")}
+    assert probes(study) == WHITE_BOX
+    assert any("copy" in remark for remark in study.audit.remarks)
 
 
 def test_a_surrogate_that_only_guesses_does_not_stop_an_audit(photos, tmp_path):

@@ -5,8 +5,10 @@ import torch
 import spillover as sp
 from spillover.data.digits import load_digits_split
 from spillover.models.classifier import to_images
+from spillover.models.hubs.cifar_resnet import cifar_resnet
 from spillover.models.hubs.named import NamedNetwork
 from spillover.models.training import loop as training
+from spillover.models.training.methods import orthogonalised
 from spillover.study.training import train_model
 from spillover.support.progress import Progress, unwatched
 
@@ -79,3 +81,38 @@ def test_running_out_of_memory_backward_counts_no_gradient_twice(digits, tmp_pat
 
     build = training.trainable_network
     torch.testing.assert_close(bias_gradient(fails=True), bias_gradient(fails=False))
+
+
+def test_orthogonalising_keeps_the_singular_vectors_and_evens_their_values():
+    torch.manual_seed(0)
+    for shape in (8, 27), (27, 8):
+        matrix = torch.randn(shape)
+        left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+        inner = left.T @ orthogonalised(matrix) @ right.T
+        torch.testing.assert_close(inner, torch.eye(8), atol=0.35, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("depth", "weights"), [(20, 272_474), (44, 661_338), (18, 11_173_962), (50, 23_520_842)]
+)
+def test_the_cifar_resnets_have_their_usual_sizes(depth, weights):
+    with torch.device("meta"):
+        assert sum(each.numel() for each in cifar_resnet(depth, 10).parameters()) == weights
+
+
+def test_a_cifar_resnet_learns_and_adversarial_training_hardens(tmp_path):
+    train, test = load_digits_split(16)
+    images, labels = torch.tensor(test.read()[:200]).permute(0, 3, 1, 2), test.labels[:200]
+
+    def accuracies(spec):
+        folder = train_model(spec, train, tmp_path / str(len(spec)), Progress(quiet=True))
+        network = folder.network()
+        attacked = sp.craft(network, images, labels, "pgd:steps=5", eps="32/255")
+        return [np.mean(network(x / 255).argmax(1).numpy() == labels) for x in (images, attacked)]
+
+    assert accuracies("cifar-resnet20:epochs=1.5,batch=32")[0] > 0.8
+    plain, hardened = (
+        accuracies(f"small-cnn:epochs=5{more}") for more in ("", ",adversarial=32/255")
+    )
+    assert hardened[0] > 0.75
+    assert hardened[1] > plain[1] + 0.15

@@ -98,7 +98,7 @@ def test_changed_external_onnx_weights_are_noticed(tmp_path):
 def test_files_that_are_not_image_classifiers_are_named(tmp_path):
     (tmp_path / "broken.onnx").write_text("no model")
     (tmp_path / "broken.skops").write_text("no model")
-    save_onnx(tmp_path / "table.onnx", ["n", 768])
+    save_onnx(tmp_path / "table.onnx", ["n", 4, 12, 16])
     for name, cause in [
         ("broken.onnx", "cannot be loaded"),
         ("broken.skops", "cannot be read"),

@@ -73,9 +73,9 @@ def test_bad_names_say_what_to_do(spec, cause):
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("saved/config.json", "Name it as hf:saved"),
-        ("a.pt2", "torch.export"),
-        ("a.torchscript", "torch.jit.load"),
+        ("saved/config.json", "a folder that `save_pretrained` wrote"),
+        ("a.pt2", "--trust-pickle"),
+        ("a.torchscript", "--trust-pickle"),
         ("best.pth.tar", "is a checkpoint"),
         ("a.tflite", "Export it to ONNX"),
         ("a.xyz", "not a kind of file"),
@@ -88,7 +88,7 @@ def test_what_cannot_be_opened_is_named_and_kept(tmp_path, monkeypatch, name, ad
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("{}")
     for start in ("", "./"):
-        with pytest.raises(sp.InputError, match=advice.replace("hf:", f"hf:{start}")) as refusal:
+        with pytest.raises(sp.InputError, match=advice) as refusal:
             sp.load_model(start + name.partition("/")[0])
         assert not re.search("delet|remov", str(refusal.value), re.IGNORECASE)
 

@@ -19,6 +19,10 @@ class Grey(Threat):
 
     ball: Threat
 
+    @property
+    def each_pixel(self) -> bool:  # type: ignore[override]
+        return self.ball.each_pixel
+
     def size(self, change: NDArray[Any]) -> float:  # type: ignore[override]
         return self.ball.size(change[..., :1])
 
