@@ -1,5 +1,6 @@
 VENV ?= .venv
 FLOORS ?= build/floors
+MLSERVER ?= build/mlserver
 PYTHON ?= python3
 
 .PHONY: demo test test-floors lint
@@ -8,7 +9,7 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/spillover demo
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest
+	$(VENV)/bin/pytest -n 2
 
 # The tests, with the lowest version of each dependency that pyproject.toml allows.
 test-floors: $(FLOORS)/.installed
@@ -32,6 +33,11 @@ $(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install -e ".[dev]"
 	$(VENV)/bin/pip install --no-deps torchattacks
 	touch $@ $(VENV)/.installed
+
+# It pins packages that Spillover uses too, so it has an environment of its own.
+$(MLSERVER)/bin/mlserver:
+	$(PYTHON) -m venv --clear $(MLSERVER)
+	$(MLSERVER)/bin/pip install --quiet --no-compile mlserver
 
 # The tests' own tools have no floors, so they come second and may move nothing.
 $(FLOORS)/.installed: pyproject.toml

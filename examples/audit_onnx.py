@@ -2,7 +2,7 @@
 
     python examples/audit_onnx.py [OUT]
 
-Needs the `onnx` extra, and the onnx and onnxscript packages for the export.
+Needs the `onnx` extra, and the onnxscript package for the export.
 """
 
 import subprocess
@@ -38,5 +38,4 @@ status = spillover(
     "--fail-above 0.2 "
     "--surrogate small-cnn:epochs=4,noise=0.25 --eps 32/255 --defence median --limit 50"
 )
-# An ONNX file meets no white-box attack, so its gate can fail, but cannot pass.
-print({1: "The gate failed: exposure is above 20%.", 4: "The audit was inconclusive."}[status])
+print({0: "The gate passed.", 1: "The gate failed.", 4: "The audit was inconclusive."}[status])

@@ -13,6 +13,7 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
     [
         ("audit_hog_svm", "transfer"),
         ("audit_onnx", "the gate failed"),
+        ("harden", "not measurably worse than its baseline"),
         ("verify_other_library", "truncat"),
     ],
 )
@@ -20,7 +21,7 @@ def test_the_example_runs(tmp_path, example, expected):
     command = [sys.executable, EXAMPLES / f"{example}.py", tmp_path / "out"]
     ended = subprocess.run(command, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
-    assert expected in ended.stdout.lower()
+    assert expected in " ".join(ended.stdout.lower().split())
 
 
 def test_the_optimisers_are_compared_for_each_seed(photos, tmp_path):

@@ -7,8 +7,8 @@ from spillover.data.digits import load_digits_split
 from spillover.models.classifier import to_images
 from spillover.models.hubs.cifar_resnet import cifar_resnet
 from spillover.models.hubs.named import NamedNetwork
+from spillover.models.optimisers import orthogonalised
 from spillover.models.training import loop as training
-from spillover.models.training.methods import orthogonalised
 from spillover.study.training import train_model
 from spillover.support.progress import Progress, unwatched
 

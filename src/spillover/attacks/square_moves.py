@@ -54,7 +54,7 @@ class Bumps:
         return self._on_the_edge(changes * ~emptied + new * _sizes(changes * emptied) / _sizes(new))
 
     def _on_the_edge(self, changes: Tensor) -> Tensor:
-        return changes * self.eps / _sizes(changes).norm(dim=1, keepdim=True)
+        return changes * self.eps / _sizes(changes).square().sum(1, keepdim=True).sqrt()
 
 
 def _square(images: Tensor, side: int, draws: Draws) -> tuple[Tensor, Tensor, Tensor]:

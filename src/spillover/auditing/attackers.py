@@ -35,7 +35,7 @@ class Attackers:
                 yield SingleAttack(model=target, attack=FULL_ATTACK, thorough_only=True)
         if not all(map(is_opaque, defences)):
             informed = target if access.gradients else [*access.twins, self.surrogate][0]
-            middle = [sorted(budgets)[len(budgets) // 2]]
+            middle: list[float | str] = [sorted(budgets)[len(budgets) // 2]]
             yield SingleAttack(model=informed, attack=AWARE_ATTACK, eps=middle, thorough_only=True)
         if access.scores:
             attack, is_a_check = f"square:queries={self.queries}", access.gradients == "sound"

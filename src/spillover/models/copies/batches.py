@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from spillover.models.copies.recording import NoCopy, Recording, Value, needed_steps
+from spillover.models.copies.recording import NoCopy, Recording, needed_steps
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,18 @@ def grow_like(recording: Recording, larger: Recording) -> None:
 
 def grow_first_axes(recording: Recording) -> None:
     """For a model that was exported for one number of images, which its shapes spell out."""
-    count = len(recording.images.seen)
+    count, growing = len(recording.images.seen), {recording.images}
     for step in recording.steps:
+        grows = not growing.isdisjoint(step.inputs)
         if step.name in ("aten.view", "aten._unsafe_view", "aten.expand") and step.arguments[1]:
             tensor, (first, *rest), *others = step.arguments
-            if step.name == "aten.expand":
-                first = Grown(0, 1) if first == count else first
-            elif isinstance(tensor, Value) and tensor.from_images and first > 0:
-                first = Grown(0, first // count) if -1 in rest else -1
+            if step.name == "aten.expand" and not grows and first == count:
+                first, grows = Grown(0, 1), True
+            elif grows and first > 0:
+                first = Grown(0, first // count)
             step.arguments = tensor, [first, *rest], *others
+        if grows:
+            growing.update(step.results)
 
 
 class InBatches(nn.Module):

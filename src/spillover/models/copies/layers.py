@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 def layer_for(name: str, arguments: Sequence[Any]) -> tuple[nn.Module, Any] | None:
     """The layer and its input, if the operation is one with fixed weights."""
-    match name, *arguments:
+    call: Any = (name, *arguments)
+    match call:
         case "aten.relu", inputs:
             return nn.ReLU(), inputs
         case (
@@ -21,7 +22,7 @@ def layer_for(name: str, arguments: Sequence[Any]) -> tuple[nn.Module, Any] | No
             _,
             n,
         ):
-            return convolution(w, b, *shape, n), x
+            return convolution(w, b, shape, n), x
         case "aten.addmm", Tensor(ndim=1) as bias, inputs, Tensor() as weight:
             return (linear(weight.T, bias), inputs) if len(bias) == weight.shape[1] else None
         case "aten.mm", inputs, Tensor() as weight:
@@ -34,11 +35,14 @@ def layer_for(name: str, arguments: Sequence[Any]) -> tuple[nn.Module, Any] | No
 
 
 def convolution(
-    weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, dilation: Any, groups: int
+    weight: Tensor, bias: Tensor | None, shape: Sequence[Any], groups: int
 ) -> nn.Module:
+    """`shape` is the stride, the padding and the dilation."""
     outputs, inputs, *kernel = weight.shape
-    sides: list[Any] = [(each[0], each[-1]) for each in (kernel, stride, padding, dilation)]
-    layer = nn.Conv2d(inputs * groups, outputs, *sides, groups=groups, device="meta")
+    size, stride, padding, dilation = ((each[0], each[-1]) for each in (kernel, *shape))
+    layer = nn.Conv2d(
+        inputs * groups, outputs, size, stride, padding, dilation, groups, device="meta"
+    )
     return _holding(layer, weight, bias)
 
 

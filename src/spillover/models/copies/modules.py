@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from spillover.models.copies.checked import EXACT, differentiable_copy, is_close, nearby
+from spillover.models.copies.recording import unfused
 from spillover.models.network import frozen_copy
 from spillover.support.randomness import private_global_state
 
@@ -16,8 +17,7 @@ def unwrapped(module: nn.Module, sample: Tensor) -> nn.Module:
     own = frozen_copy(module, sample := sample.cpu())
 
     def scores(images: Tensor) -> Tensor:
-        # Once TorchScript has fused a graph, its operations can no longer be recorded.
-        with torch.jit.optimized_execution(False):
+        with unfused():
             return next(iter(own.outputs(images).values()))
 
     copy = differentiable_copy(scores, sample)

@@ -53,8 +53,8 @@ def in_floats(name: str, arguments: Sequence[Any]) -> Call:
         return layers.linear(weight.dequantize(), bias), [inputs]
     if plain == "quantized.conv2d":
         (weight, bias), packed = others[0].unpack(), others[0]
-        shape = packed.stride(), packed.padding(), packed.dilation(), packed.groups()
-        return layers.convolution(weight.dequantize(), bias, *shape), [inputs]
+        shape = packed.stride(), packed.padding(), packed.dilation()
+        return layers.convolution(weight.dequantize(), bias, shape, packed.groups()), [inputs]
     if plain == "quantized.batch_norm2d":
         weight, bias, mean, variance, eps = others[:5]
         return F.batch_norm, [inputs, mean, variance, weight, bias, False, 0.0, eps]

@@ -73,9 +73,14 @@ def record(model: Callable[[Tensor], Tensor], images: Tensor) -> Recording:
     # Any mode for functions keeps attention layers off their fused path, which has no gradient.
     with private_global_state(), torch.no_grad(), _Plain(), recorder:
         scores = recorder.value_of(model(images))
-    if not (isinstance(scores, Value) and scores.from_images):
+    if not (isinstance(start, Value) and isinstance(scores, Value) and scores.from_images):
         raise NoCopy("a step on the way to its answer is taken outside torch")
     return Recording(start, recorder.steps, scores)
+
+
+def unfused() -> Any:
+    """Once TorchScript has fused a graph, its operations can no longer be recorded."""
+    return torch.jit.optimized_execution(False)  # type: ignore[attr-defined]
 
 
 def needed_steps(recording: Recording) -> Iterator[tuple[Step, bool]]:

@@ -36,7 +36,7 @@ def divided(values: Tensor, by: Any, rounding_mode: str | None = "floor") -> Ten
     return _through(exact, values / by) if rounding_mode else exact
 
 
-def remainder(values: Tensor, by: Any) -> Tensor:
+def remainder(values: Tensor, by: Any) -> Any:
     """What a rounding takes away, which so has no gradient."""
     return values.detach() % by
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from spillover.models.hubs.architectures import Architecture
 from spillover.models.hubs.own import OWN_NETWORKS
 from spillover.models.network import Network
-from spillover.models.training.methods import ADAMW, Method
+from spillover.models.optimisers import ADAMW, Method
 from spillover.support.errors import InputError, describe
 from spillover.support.randomness import private_global_state
 from spillover.support.specs import (

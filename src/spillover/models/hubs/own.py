@@ -8,7 +8,7 @@ from torch import nn
 
 from spillover.models.hubs.cifar_resnet import DEPTHS, cifar_resnet
 from spillover.models.hubs.small_cnn import small_cnn
-from spillover.models.training.methods import ADAMW, MUON, Method
+from spillover.models.optimisers import ADAMW, MUON, Method
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,8 @@ def _svm(x: Tensor, vectors_per_class: Sequence[int], **given: Any) -> tuple[Non
 
 
 CLASSIFIERS: dict[str, Callable[..., Any]] = {"LinearClassifier": _linear, "SVMClassifier": _svm}
-CLASSICAL = CLASSIFIERS | {
+CLASSICAL: dict[str, Callable[..., Any]] = {
+    **CLASSIFIERS,
     "Scaler": lambda x, offset=0.0, scale=1.0: (x - torch.tensor(offset)) * torch.tensor(scale),
     "Normalizer": lambda x, norm="MAX": F.normalize(x, _ORDERS[norm]),
     "ArrayFeatureExtractor": lambda x, indices: x[..., indices.reshape(-1)],

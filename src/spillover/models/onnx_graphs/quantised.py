@@ -22,10 +22,10 @@ def _along(values: Tensor, axis: int, like: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (like.ndim - 1 - axis % like.ndim))
 
 
-def _real(x: Tensor, scale: Any, zero: Tensor | None = None, axis: int = 1, **_: Any) -> Tensor:
+def _real(x: Tensor, scale: Any, *zero: Any, axis: int = 1, **_: Any) -> Tensor:
     if x.is_floating_point():
         return x
-    offset = 0 if zero is None else _along(zero.float(), axis, x)
+    offset = sum(_along(each.float(), axis, x) for each in zero if each is not None)
     return (x.float() - offset) * _along(torch.as_tensor(scale), axis, x)
 
 

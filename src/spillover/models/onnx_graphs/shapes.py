@@ -39,7 +39,8 @@ def _slice(x: Tensor, starts: Any, ends: Any, axes: Any = None, steps: Any = Non
 def _gather(x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     if not indices.ndim:
         return x.select(axis, int(indices))
-    return x[(*[slice(None)] * (axis % x.ndim), indices.long())]
+    place: Any = (*[slice(None)] * (axis % x.ndim), indices.long())
+    return x[place]
 
 
 def _split(x: Tensor, split: Any = None, axis: int = 0, num_outputs: int = 1) -> Any:

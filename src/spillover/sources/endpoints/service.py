@@ -98,12 +98,12 @@ class Service:
 
 
 def _is_same(before: Reply, now: Reply) -> bool:
-    old, new = (
-        reply.scores if isinstance(reply.scores, dict) else dict(enumerate(reply.scores or ()))
-        for reply in (before, now)
-    )
+    old, new = _by_key(before.scores), _by_key(now.scores)
     if before.label != now.label or old.keys() != new.keys():
         return False
-    pairs = np.array([(old[key], new[key]) for key in old], float).reshape(-1, 2)  # type: ignore[index]
-    rounding = 1e-3 * np.nanmedian(np.abs(pairs)) if len(pairs) else 0
-    return bool(np.allclose(*pairs.T, rtol=1e-3, atol=rounding, equal_nan=True))
+    first, second = (np.nan_to_num([scores[key] for key in old]) for scores in (old, new))
+    return not old or np.allclose(first, second, 1e-3, 1e-3 * np.median(np.abs(first)))
+
+
+def _by_key(scores: Any) -> dict[Any, float]:
+    return scores if isinstance(scores, dict) else dict(enumerate(scores or ()))

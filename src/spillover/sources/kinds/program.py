@@ -16,6 +16,7 @@ from spillover.data.classes import Classes
 from spillover.models.black_box import BlackBox
 from spillover.models.copies.batches import InBatches
 from spillover.models.copies.checked import differentiable_copy
+from spillover.models.copies.recording import unfused
 from spillover.models.outputs import candidates_in
 from spillover.sources.box import BoxModel
 from spillover.sources.kinds.file import FileSource
@@ -97,8 +98,7 @@ class _Program(BoxModel):
         return differentiable_copy(scores, self.at_own_size(sample), self.input.batch)
 
     def _scores(self, inputs: Tensor) -> Tensor:
-        # Once TorchScript has fused a graph, its operations can no longer be recorded.
-        with torch.jit.optimized_execution(False):
+        with unfused():
             found = candidates_in(self._run(inputs))
         if (name := self._output or next(iter(found))) not in found or (
             len(found) > 1 and not self._output

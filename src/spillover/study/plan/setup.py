@@ -77,8 +77,9 @@ class Setup:
         can_train = self.train is not None and any(role in self.study.models for role in roles)
         inspector = Inspector(self.classes, self.sample, can_train, len(self.train or ()))
         found = inspector.inspect(name, source, attacks)
-        is_deployed = isinstance(found, MatchedModel) and name in self.study.deployed
-        return replace(found, deployed=True) if is_deployed else found  # type: ignore[call-arg]
+        if isinstance(found, MatchedModel) and name in self.study.deployed:
+            return replace(found, deployed=True)
+        return found
 
     def inspect_all(self) -> tuple[dict[str, MatchedModel | Untrained], dict[str, str]]:
         """The models, and why each target that raises does. Any other fault stops the study."""

@@ -1,15 +1,16 @@
 """Reading what release 0.1.0 stored in another form."""
 
 import ast
+from typing import Any
 
 
-def settings_in(recipe: str | None) -> dict[str, float | str]:
+def settings_in(recipe: str | None) -> dict[str, Any]:
     """It recorded an attack's settings only as the call that would make the attack."""
     try:
         calls = [node for node in ast.walk(ast.parse(recipe or "")) if isinstance(node, ast.Call)]
     except (SyntaxError, RecursionError):
         return {}
-    settings: dict[str, float | str] = {}
+    settings: dict[str, Any] = {}
     for call in calls:
         settings[owner := ast.unparse(call.func)] = ""
         for given in call.keywords:

@@ -143,7 +143,7 @@ class MissingImages:
             wrong = (answers != images.labels) & ~np.isin(answers, (NO_ANSWER, ABSTAINED))
             fooled &= wrong if images.target_labels is None else answers == images.target_labels
         fooled[: max(study.thorough, self._witnesses)] = False
-        return {row: {"carried": versions[row]} for row in np.flatnonzero(fooled)}
+        return {row: {"carried": versions[row]} for row in np.flatnonzero(fooled).tolist()}
 
     def _donors(self, record: SetRecord) -> Positions:
         """A ring of the images in random order, in which each takes from the one before it."""
