@@ -14,7 +14,9 @@ from spillover.models.fast import accelerate
 IMAGES, LABELS = batch()
 RESNET, VIT = resnet(), vit()
 FLOAT32 = {RESNET: resnet().float(), VIT: vit().float()}
-NAMES = [name for name in ATTACKS if name not in ("square", "through")]
+# The others choose their own steps by what they find, and have tests of their own.
+APART = "square", "through", "fab", "autoattack", "ask"
+NAMES = [name for name in ATTACKS if name not in APART]
 FEWER = {"copies": 3, "samples": 3, "points": 2, "partners": 1, "guide_steps": 2}
 
 
@@ -92,6 +94,7 @@ def test_default_costs():
     costs = {"fgsm": 1, "sim": 50, "admix": 150, "vmi": 210, "vni": 210, "emi": 110, "pgn": 400}
     costs |= {"mef": 400, "dem": 50, "ssm": 200, "sia": 200, "bsr": 200, "ops": 2010, "ila": 20}
     costs |= {"fia": 40, "naa": 40, "bfa": 70, "ilpd": 100, "logit": 300, "cfm": 300, "apgd": 101}
+    costs |= {"repeat": 80, "ripple": 1}
     costs |= {name: int(name.removeprefix("strong-")) for name in NAMES if "strong" in name}
     assert {name: parse_attack(name).cost for name in NAMES} == dict.fromkeys(NAMES, 10) | costs
 
@@ -123,7 +126,9 @@ def test_with_passes(attack, passes, same):
 
 @pytest.mark.parametrize("passes", [100, 200, 1000])
 def test_round_budgets_suit_every_iterative_attack(passes):
-    assert {parse_attack(name).with_passes(passes).cost for name in NAMES[1:]} == {passes}
+    assert {
+        parse_attack(name).with_passes(passes).cost for name in set(NAMES) - {"fgsm", "ripple"}
+    } == {passes}
 
 
 @pytest.mark.parametrize(

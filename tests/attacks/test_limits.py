@@ -37,7 +37,7 @@ def test_no_whole_number_can_be_ten_million(name):
         # These are real numbers whose defaults are whole.
         if key not in ("noise", "temperature")
     ]
-    for key in keys if recipe.query else ["steps", *keys]:
+    for key in keys if recipe.query or name == "autoattack" else ["steps", *keys]:
         with pytest.raises(sp.InputError, match=r"less than or equal to|outside 1 to|has 196"):
             parse_attack(f"{name}:{key}={10**7 + 1}")
 

@@ -119,6 +119,11 @@ def random_run(
     return write_run(path, labels, answers, **fields)
 
 
+def _recipe(attack):
+    name, _, settings = attack.partition(":")
+    return f"Recipe(parts=(Part(name={name!r}, {settings}),), schedule=Schedule(steps=10))"
+
+
 def _set_record(surrogate, attack, eps, seed, position):
     kind = attack if not surrogate else "shuffled" if attack.startswith("shuffled(") else "attack"
     return SetRecord(
@@ -130,7 +135,8 @@ def _set_record(surrogate, attack, eps, seed, position):
         key="",
         folder=None if kind == "clean" else f"images/{slug(attack)}/{position}",
         gradient_passes=len(attack) if kind == "attack" else 0,
-        recipe=f"{attack}(steps=10)" if kind == "attack" else None,
+        # As release 0.1.0 stored it, with no `settings`.
+        recipe=_recipe(attack) if kind == "attack" else None,
     )
 
 

@@ -50,3 +50,9 @@ def test_a_setting_without_an_option_is_repeated_in_python(setting):
 def test_workers_have_a_limit():
     with pytest.raises(sp.InputError, match=r"workers.*1024"):
         sp.Study(data="photos", surrogates=["resnet18"], workers=100_000)
+
+
+def test_an_attacks_settings_are_recorded_as_values(run):
+    sets = run(attacks=["dim:p=0.25,steps=2"]).manifest.sets
+    (settings,) = (record.settings for record in sets if record.kind == "attack")
+    assert (settings["dim.p"], settings["loop.steps"]) == (0.25, 2)

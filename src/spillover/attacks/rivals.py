@@ -14,7 +14,7 @@ from spillover.support.errors import InputError
 
 @dataclass(frozen=True)
 class _AgainstRival(Objective):
-    rival: Annotated[int, Field(ge=0)] = 0
+    rival: Annotated[int, Field(ge=0, le=1000)] = 0
     """1 is the nearest wrong class on the clean image, and 0 whichever is nearest at each step."""
 
     def prepare(self, probe: Probe, state: State) -> None:
