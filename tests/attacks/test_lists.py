@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import spillover as sp
 from spillover.attacks.catalogue import parse_attack
 from spillover.defences.catalogue import parse_defence
-from spillover.sources.kinds.onnx import OnnxSettings
+from spillover.sources.tensor_input import TensorSettings
 from spillover.support.specs import configure, split_settings
 from spillover.threats.budgets import parse_eps
 
@@ -114,11 +114,11 @@ def test_fractions(setting, value):
 def test_text_and_settings_of_several_numbers_keep_their_slashes():
     assert configured(Own(), "own:file=my masks/a.png,share=1/4") == Own(0.25, "my masks/a.png")
     assert parse_attack("fia:site=layer2|middle").parts[0].site == "layer2|middle"
-    found = configured(OnnxSettings(), "m.onnx:mean=1/2/3,scale=1/127.5")
+    found = configured(TensorSettings(), "m.onnx:mean=1/2/3,scale=1/127.5")
     assert (found.mean, found.scale) == ((1, 2, 3), 1 / 127.5)
     for mean in ("[0.4, 0.5, 0.6]", "0.4,0.5,0.6", "0.4 0.5 0.6"):
         with pytest.raises(sp.InputError, match=r"mean=0\.4/0\.5/0\.6"):
-            configured(OnnxSettings(), f"m.onnx:mean={mean},bgr=true")
+            configured(TensorSettings(), f"m.onnx:mean={mean},bgr=true")
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])

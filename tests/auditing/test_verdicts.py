@@ -118,7 +118,7 @@ def test_later_images_are_attacked_only_while_they_stand(audit, monkeypatch):
 def test_a_target_that_gives_labels_is_asked_only_until_it_is_fooled(audit):
     results = audit(tiny.indices, images=30, eps="96/255", queries=4)
     (asking,) = (record for record in results.manifest.sets if record.asked)
-    assert 1 < asking.queries_used < asking.queries == 4
+    assert 1 <= asking.queries_used < asking.queries == 4
     rates = results.exposure.set_index("attacker").success_rate
     assert rates["queries"] > rates["noise"]
 

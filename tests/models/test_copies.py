@@ -71,6 +71,7 @@ WRAPPERS = {
     "bytes": lambda net, x: net((x * 255 + 0.5).to(torch.uint8).float() / 255),
     "floor division": lambda net, x: net((x * 510 + 1).long() // 2 / 255),
     "shifts": lambda net, x: net((((x * 255 + 0.5).int() << 2) >> 2) / 255),
+    "checked": lambda net, x: net(x.detach() / (255 if x.max() > 1 else 1)),
     "no_grad": torch.no_grad()(lambda net, x: net(x)),
     "inference_mode": torch.inference_mode()(lambda net, x: net(x)),
     "data": lambda net, x: net(x.data),
@@ -132,6 +133,21 @@ def test_what_leaves_torch_is_not_taken_for_a_constant():
     def through_numpy(images):
         return plain()(torch.tensor(images.numpy() ** 2))
 
-    for model in (moody, through_numpy):
+    def half_through_numpy(images):
+        return (1e4 * (plain()(images) + through_numpy(images))).softmax(1)
+
+    def with_a_second_opinion(images):
+        logits = plain()(images)
+        return logits if logits.amax() > -9 else plain()(images.flip(3))
+
+    for model in (moody, through_numpy, half_through_numpy, with_a_second_opinion):
         with pytest.raises(NoCopy):
             differentiable_copy(model, IMAGES[:1])
+
+
+def test_two_probabilities_of_one_sharp_sigmoid_give_its_logit():
+    def serve(net, images):
+        chance = torch.sigmoid(-1e4 * net(images)[:, :2].diff(dim=1)[:, 0])
+        return torch.stack([1 - chance, chance], 1)
+
+    assert likeness(unwrapped(Served(serve), IMAGES[:1])) < -0.999

@@ -5,6 +5,7 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -177,8 +178,24 @@ def test_a_service_that_does_not_work_is_left_alone(service, reply, cause, reque
     assert (len(service.seen), SECRET in str(raised.value)) == (requests, False)
 
 
-@pytest.mark.parametrize("ending", [f"?api_key={SECRET}", f":token={SECRET}"])
+@pytest.mark.parametrize(
+    "ending", [f"?api_key={SECRET}", f":token={SECRET}", f":token={SECRET},", f"/p,token={SECRET}"]
+)
 def test_a_secret_in_the_spec_is_refused_and_not_shown(service, ending):
-    with pytest.raises(sp.InputError, match="environment variable") as raised:
+    with pytest.raises(sp.InputError, match=r"environment variable|key=value") as raised:
         predictions(service.url + ending)
     assert SECRET not in str(raised.value)
+
+
+def test_a_reply_that_repeats_the_token_is_no_answer(service, monkeypatch):
+    monkeypatch.setenv("KEY", SECRET)
+    service.reply = lambda _png: (200, {"label": f"Bad token {SECRET}"})
+    assert parse_source(f"{service.spec},token=KEY").load()._replies(PIXELS[:1]) == [None]
+
+
+def test_a_probability_that_is_written_as_a_whole_number_is_a_score(service):
+    # A single score is first tried on patterns, to see whether it is a probability.
+    replies = cycle([0.25, 1, 0.75, 0])
+    service.reply = lambda _png: (200, next(replies))
+    classifier = parse_source(service.spec).load().classifier(Classes(2), as_floats(PIXELS[:1]))
+    assert classifier.predict(PIXELS[:4]).tolist() == [0, 1, 1, 0]

@@ -17,6 +17,7 @@ from sklearn.ensemble import RandomForestClassifier, VotingClassifier
 from sklearn.feature_selection import SelectKBest, chi2
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, Normalizer, StandardScaler
@@ -177,8 +178,10 @@ ESTIMATORS = {
     "mlp": lambda: make_pipeline(StandardScaler(), MLPClassifier(8, max_iter=50, random_state=0)),
     "selected": lambda: make_pipeline(SelectKBest(chi2, k=300), StandardScaler(), searched()),
     "voting": lambda: make_pipeline(
-        StandardScaler(), VotingClassifier([("a", LogisticRegression()), ("b", LinearSVC())])
+        StandardScaler(),
+        VotingClassifier([("a", LogisticRegression()), ("b", LinearSVC())], weights=[9, 1]),
     ),
+    "one against the rest": lambda: make_pipeline(MinMaxScaler(), OneVsRestClassifier(SVC())),
     "calibrated": lambda: make_pipeline(
         StandardScaler(), CalibratedClassifierCV(LinearSVC(), cv=2)
     ),
@@ -225,3 +228,15 @@ def test_a_function_of_the_users_own_is_measured_if_it_is_affine():
     for model in (curved, RandomForestClassifier(3)):
         with pytest.raises(NoCopy):
             copy_of(model.fit(ROWS, LABELS))
+
+
+def test_a_binary_svms_label_overrules_its_reversed_scores(tmp_path):
+    model = SVC().fit(ROWS / 255, LABELS % 2)
+    (tmp_path / "m.onnx").write_bytes(to_onnx(model, ROWS[:1].astype("f")).SerializeToString())
+    loaded = parse_source(str(tmp_path / "m.onnx")).load()
+    expected = model.predict(ROWS / 255).tolist()
+    assert loaded.classifier(Classes(2), IMAGES[:1]).predict(PIXELS).tolist() == expected
+    assert (
+        copy_of(str(tmp_path / "m.onnx"), Classes(2))(as_floats(PIXELS)).argmax(1).tolist()
+        == expected
+    )

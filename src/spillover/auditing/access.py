@@ -21,7 +21,7 @@ from spillover.sources.matched import MatchedModel
 from spillover.sources.size import failure_at_size
 from spillover.study.settings.study import Study
 from spillover.support.errors import ModelError, blaming_the_model
-from spillover.support.randomness import private_global_state
+from spillover.support.randomness import draws_random_numbers, private_global_state
 
 _HOG_SETTINGS = ("orientations", "cell", "block", "block_norm")
 _HOG_SIDES = range(24, 129)
@@ -93,6 +93,9 @@ class Access:
         self, model: Model, network: nn.Module, images: Tensor, study: Study
     ) -> Self:
         frozen = frozen_copy(network, images[:1])
+        is_a_copy = network is not model.network()
+        if self.random and is_a_copy and not draws_random_numbers(lambda: frozen(images[:1])):
+            return replace(self, why_no_gradients="its random draws are made outside torch")
         # A HOG twin's gradient is smoothed on purpose.
         if not (gradients := judge_gradients(frozen, images, may_be_smoothed=bool(model.hog))):
             return replace(self, why_no_gradients="a step on the way to its answer has none")
@@ -102,7 +105,7 @@ class Access:
             gradients=gradients,
             twins=(),
             hand_crafted=bool(model.hog),
-            copied=network is not model.network(),
+            copied=is_a_copy,
             standing=standing,
         )
 

@@ -67,7 +67,9 @@ class Effort:
     def white_box(self, images: int, budgets: int) -> AutoAttack:
         """The most of AutoAttack that there is time for."""
         standing, draws = self.access.standing, _DRAWS if self.access.random else 1
-        attacked = max(images, _FEWEST_IMAGES) * standing * (1 + standing * (budgets - 1))
+        # Images that are added to settle a gate must not weaken the attack.
+        counted = max(min(images, self.images), _FEWEST_IMAGES)
+        attacked = counted * standing * (1 + standing * (budgets - 1))
         parts = [replace(part, draws=draws) for part in _PARTS_OF_AUTOATTACK]
         fitting = (p for p in parts if p.most_passes(0) * attacked <= self.white_box_passes)
         return next(fitting, parts[-1])

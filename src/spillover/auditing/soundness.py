@@ -12,14 +12,18 @@ from spillover.support.randomness import Draws, private_global_state
 Gradients = Literal["sound", "masked", "partial"]
 
 _STEP, _TINY_STEP = 2 / 255, 0.02 / 255
-_RANDOM_STEPS = 2
+_RANDOM_STEPS, _ASKED_AGAIN = 2, 5
 _MARGIN = 2
 _MOST_UNFORETOLD = 0.25
 
 
 def is_random(model: Classifier, again: Classifier, *, images: Tensor) -> bool:
-    """Whether it scores the same images differently when asked again."""
-    first, second = model.logits(images), again.logits(images)
+    """Whether it scores the same images differently when asked again. A draw may come up twice."""
+    first = model.logits(images)
+    return any(_differ(first, again.logits(images)) for _ in range(_ASKED_AGAIN))
+
+
+def _differ(first: Tensor, second: Tensor) -> bool:
     both = has_answer(first) & has_answer(second)
     if not both.any():
         return False

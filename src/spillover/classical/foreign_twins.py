@@ -1,6 +1,6 @@
 """Differentiable twins of the user's own scikit-learn classifiers, with their transformers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import Normalizer
 from torch import Tensor, nn
@@ -40,12 +41,24 @@ class _Step(nn.Module):
 
 
 class _Vote(nn.ModuleList):
-    """The mean of its members' log-probabilities, which no member's certainty flattens."""
+    """Its gradient is that of the members' log-probabilities, which no certainty flattens."""
+
+    weights: Tensor
+
+    def __init__(self, members: Sequence[Any], examples: Array, weights: Any = None) -> None:
+        super().__init__([twin_of(member, examples) for member in members])
+        shares = torch.ones(len(members)) if weights is None else torch.tensor(weights).float()
+        self.register_buffer("weights", (shares / shares.sum()).view(-1, 1, 1))
 
     def forward(self, inputs: Tensor) -> Tensor:
         scores = torch.stack([member(inputs).log_softmax(1) for member in self])
-        real, smooth = scores.logsumexp(0), scores.mean(0)
+        real, smooth = (scores + self.weights.log()).logsumexp(0), (scores * self.weights).sum(0)
         return real.detach() + (smooth - smooth.detach())
+
+
+class _OneAgainstRest(nn.ModuleList):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _with_two_columns(torch.cat([member(inputs).diff(dim=1) for member in self], 1))
 
 
 def twin_of(model: Any, examples: Array) -> nn.Module:
@@ -60,9 +73,11 @@ def twin_of(model: Any, examples: Array) -> nn.Module:
                 examples = transformed
         return nn.Sequential(*layers, twin_of(model.steps[-1][1], examples))
     if hasattr(model, "voting"):
-        return _Vote([twin_of(member, examples) for member in model.estimators_])
+        return _Vote(model.estimators_, examples, model._weights_not_none)
+    if isinstance(model, OneVsRestClassifier):
+        return _OneAgainstRest([twin_of(member, examples) for member in model.estimators_])
     if hasattr(model, "calibrated_classifiers_"):
-        return _Vote([twin_of(each.estimator, examples) for each in model.calibrated_classifiers_])
+        return _Vote([each.estimator for each in model.calibrated_classifiers_], examples)
     return nn.Sequential(_classifier(model), _Step(_with_two_columns))
 
 

@@ -43,15 +43,16 @@ def split_settings(spec: str) -> tuple[str, dict[str, str]]:
     if not colon or "=" not in tail or ("://" in spec and not re.match(r"\s*\w+\s*=", tail)):
         return spec.strip(), {}
     settings: dict[str, str] = {}
+    # A service's settings may hold a token by mistake.
+    shown = "the URL's settings" if "://" in spec else repr(spec)
     for pair in _BETWEEN_SETTINGS.split(tail):
         key, _, value = (text.strip() for text in pair.partition("="))
         if not key or not value:
             raise InputError(
-                f"In {spec!r}, write each setting as key=value, with commas between them. "
-                f"{_REPEAT}."
+                f"In {shown}, write each setting as key=value, with commas between them. {_REPEAT}."
             )
         if key.lower() in settings:
-            raise InputError(f"In {spec!r}, the setting {key!r} is given twice. {_REPEAT}.")
+            raise InputError(f"In {shown}, the setting {key!r} is given twice. {_REPEAT}.")
         settings[key.lower()] = value
     return name.strip(), settings
 

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map
 
-from spillover.models.copies.recording import NoCopy, Recording, needed_steps
+from spillover.models.copies.recording import NoCopy, Recording, Value, needed_steps
+
+_VARYING = "its steps differ from call to call, or some are taken outside torch"
 
 
 @dataclass(frozen=True)
@@ -19,20 +21,29 @@ class Grown:
     each_image: int
 
 
-def grow_like(recording: Recording, larger: Recording) -> None:
-    """Mark the sizes that differ in a recording of one image more."""
+def compare(recording: Recording, other: Recording) -> None:
+    """See that other images take the same steps. If they are one more, mark the sizes that grow."""
     count = len(recording.images.seen)
+    grows = len(other.images.seen) > count
 
-    def marked(own: Any, other: Any) -> Any:
-        if type(own) is int and type(other) is int and own != other:
-            return Grown(own - count * (other - own), other - own)
-        if isinstance(own, Tensor) and own.shape != other.shape:
-            raise NoCopy("its steps depend on the number of images")
+    def marked(own: Any, theirs: Any) -> Any:
+        if grows and type(own) is int and type(theirs) is int and own != theirs:
+            return Grown(own - count * (theirs - own), theirs - own)
+        if not _is_same(own, theirs):
+            raise NoCopy(_VARYING)
         return own
 
-    pairs = zip(list(needed_steps(recording)), list(needed_steps(larger)), strict=True)
-    for (step, _), (other, _) in pairs:
-        step.arguments = tree_map(marked, step.arguments, other.arguments)
+    steps, others = ([step for step, _ in needed_steps(each)] for each in (recording, other))
+    if [step.operator for step in steps] != [step.operator for step in others]:
+        raise NoCopy(_VARYING)
+    for step, theirs in zip(steps, others, strict=True):
+        step.arguments = tree_map(marked, step.arguments, theirs.arguments)
+
+
+def _is_same(own: Any, theirs: Any) -> bool:
+    if isinstance(own, Tensor) and isinstance(theirs, Tensor):
+        return own is theirs or torch.equal(own, theirs)
+    return isinstance(own, Value | torch.ScriptObject) or repr(own) == repr(theirs)
 
 
 def grow_first_axes(recording: Recording) -> None:

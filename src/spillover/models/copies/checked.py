@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from spillover.data.classes import Classes
-from spillover.models.copies.batches import InBatches, grow_first_axes, grow_like
+from spillover.models.classifier import trial_images
+from spillover.models.copies.batches import InBatches, compare, grow_first_axes
 from spillover.models.copies.logits import logits_behind
 from spillover.models.copies.recording import NoCopy, Recording, record
 from spillover.models.copies.replay import Replay
@@ -65,13 +66,15 @@ def _ways_to_record(
     model: Scorer, images: Tensor, batch: int | None
 ) -> Iterator[Callable[[], tuple[Recording, int | None]]]:
     """The quickest to replay come first. Each gives the number of images that it is limited to."""
+    patterns = trial_images(size_of(images))
 
     def for_any_number() -> tuple[Recording, None]:
-        grow_like(recording := record(model, images[:2]), record(model, images[:3]))
+        compare(recording := record(model, images[:2]), record(model, patterns[:3], seed=1))
         return recording, None
 
     def for_one_number(grown: bool) -> tuple[Recording, int | None]:
-        recording = record(model, images[torch.arange(batch or 1) % len(images)])
+        rows = torch.arange(batch or 1) % len(images)
+        compare(recording := record(model, images[rows]), record(model, patterns[rows], seed=1))
         if grown:
             grow_first_axes(recording)
         return recording, None if grown else batch or 1
@@ -97,7 +100,7 @@ def _checked(
     module = limited(whole if is_whole else Replay(replace(recording, scores=logits)))
     network = Network(module, input_size=size_of(images))
     if not is_whole:
-        network.width = expected[0].numel()
+        network.width = logits.seen.numel() // len(recording.images.seen)
         network.classes = Classes(max(network.width, 2))
     with private_global_state(), torch.enable_grad():
         inputs = images[:1].clone().requires_grad_()

@@ -1,4 +1,4 @@
-"""Finding the logits behind a softmax, a rounding or a label."""
+"""Finding the logits behind a softmax, a sigmoid or a rounding."""
 
 from typing import Any
 
@@ -33,6 +33,8 @@ def logits_behind(scores: Value) -> Value:
 def _in_same_order(step: Step, result: Value) -> Value | None:
     """The step's input, if it ranks each image's classes as its result does."""
     first, *others = step.arguments
+    if step.name in ("aten.cat", "aten.stack") and len(first) == 2:
+        return _second_of_two(*first)
     if step.name in ("aten.mul", "aten.add") and _is_positive(first):
         others[0], first = first, others[0]
     if not isinstance(first, Value) or first.seen.numel() != result.seen.numel():
@@ -44,6 +46,21 @@ def _in_same_order(step: Step, result: Value) -> Value | None:
     if step.name == "aten.sub":
         return first if _is_one_a_row(others[0], first) else None
     return None
+
+
+def _second_of_two(first: Any, second: Any) -> Value | None:
+    """p, if these are 1 − p and p."""
+    first, second = _as_computed(first), _as_computed(second)
+    if not (first and second and first.step and first.step.name in ("aten.rsub", "aten.sub")):
+        return None
+    taken, whole = first.step.arguments[:2][:: 1 if first.step.name == "aten.rsub" else -1]
+    return second if _is_positive(whole) and _as_computed(taken) is second else None
+
+
+def _as_computed(value: Any) -> Value | None:
+    while isinstance(value, Value) and value.step and value.step.name in _KEEPING_VALUES:
+        value = value.step.arguments[0]
+    return value if isinstance(value, Value) else None
 
 
 def _is_positive(number: Any) -> bool:

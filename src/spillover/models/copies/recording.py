@@ -3,6 +3,7 @@
 There, `no_grad`, TorchScript and quantised layers hide nothing.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,9 @@ from spillover.support.randomness import private_global_state
 
 aten = torch.ops.aten
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_LAYERS = re.compile(r"mm$|conv|linear|\.mv$")
+_READS = {"aten._local_scalar_dense", "aten.equal", "aten.nonzero", "aten.is_nonzero"}
+_READING_METHODS = {Tensor.tolist, Tensor.numpy, Tensor.__array__}
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 
 
@@ -54,6 +58,8 @@ class Value:
     seen: Tensor
     """Its shape and type hold, but a later step may have overwritten its values."""
     from_images: bool
+    through_weights: bool = False
+    """Whether it comes from the images by way of a layer."""
 
     @property
     def memory(self) -> int:
@@ -67,14 +73,15 @@ class Recording:
     scores: Value
 
 
-def record(model: Callable[[Tensor], Tensor], images: Tensor) -> Recording:
+def record(model: Callable[[Tensor], Tensor], images: Tensor, seed: int = 0) -> Recording:
     recorder = _Recorder(images := images.clone())
     start = recorder.value_of(images)
-    # Any mode for functions keeps attention layers off their fused path, which has no gradient.
-    with private_global_state(), torch.no_grad(), _Plain(), recorder:
+    with private_global_state(seed), torch.no_grad(), _Methods(recorder), recorder:
         scores = recorder.value_of(model(images))
     if not (isinstance(start, Value) and isinstance(scores, Value) and scores.from_images):
         raise NoCopy("a step on the way to its answer is taken outside torch")
+    if recorder.may_branch:
+        raise NoCopy("it reads its own scores as numbers, and may choose its steps by them")
     return Recording(start, recorder.steps, scores)
 
 
@@ -96,8 +103,16 @@ def needed_steps(recording: Recording) -> Iterator[tuple[Step, bool]]:
             yield step, is_shared
 
 
-class _Plain(TorchFunctionMode):
+class _Methods(TorchFunctionMode):
+    """Such a mode also keeps attention layers off their fused path, which has no gradient."""
+
+    def __init__(self, recorder: "_Recorder") -> None:
+        super().__init__()
+        self._recorder = recorder
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in _READING_METHODS:
+            self._recorder.note_reading(self._recorder.value_of(args[0]))
         return func(*args, **(kwargs or {}))
 
 
@@ -105,10 +120,15 @@ class _Recorder(TorchDispatchMode):
     def __init__(self, images: Tensor) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[Step] = []
+        self.may_branch = False
         self._values = {_place(images): Value(None, images, from_images=True)}
 
     def value_of(self, tensor: Tensor) -> Value | Tensor:
         return self._values.get(_place(tensor), tensor)
+
+    def note_reading(self, value: Value | Tensor) -> None:
+        """A look at the images themselves is only a check of their range, as a rule."""
+        self.may_branch |= isinstance(value, Value) and value.through_weights
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -125,8 +145,15 @@ class _Recorder(TorchDispatchMode):
         if from_images and step.writes and step.inputs:
             for value in self._values.values():
                 value.from_images |= value.memory == step.inputs[0].memory
+        for value in step.inputs:
+            if step.name in _READS or (
+                step.name == "aten.index" and value.seen.dtype == torch.bool
+            ):
+                self.note_reading(value)
+        is_deep = any(value.through_weights for value in step.inputs)
+        is_deep |= from_images and bool(_LAYERS.search(step.name))
         for tensor in (leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)):
-            step.results.append(Value(step, tensor, from_images))
+            step.results.append(Value(step, tensor, from_images, is_deep))
             self._values[_place(tensor)] = step.results[-1]
         self.steps.append(step)
         return result

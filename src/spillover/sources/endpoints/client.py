@@ -31,8 +31,9 @@ class Client:
         self._pool = urllib3.PoolManager(retries=False)
         self._timeout, self._take_turn = timeout, take_turn
         self._headers = {"Accept": "application/json"}
-        if token:
-            self._headers["Authorization"] = f"Bearer {_secret_in(token)}"
+        self._secret = token and _secret_in(token)
+        if self._secret:
+            self._headers["Authorization"] = f"Bearer {self._secret}"
         self._lost = 0
         self.last_fault = ""
 
@@ -65,12 +66,23 @@ class Client:
             ) as response:
                 content = _content(response, deadline)
             self.last_fault = "" if response.status // 100 == 2 else f"status {response.status}"
-            return (None, _wait_after(response)) if self.last_fault else (json.loads(content), 0)
+            if self.last_fault:
+                return None, _wait_after(response)
+            found = json.loads(content)
+            return self._without_secret(found), 0
         except (urllib3.exceptions.HTTPError, OSError, ValueError, RecursionError) as error:
             # Neither a reply's text nor an error's is shown, since they may repeat the token.
             is_garbled = isinstance(error, ValueError | RecursionError)
             self.last_fault = "a reply that is not JSON" if is_garbled else type(error).__name__
             return None, 0
+
+    def _without_secret(self, found: Any) -> Any:
+        """Replies are stored, and a service may repeat the token in any text."""
+        if isinstance(found, dict):
+            return {k: self._without_secret(v) for k, v in found.items() if self._without_secret(k)}
+        if isinstance(found, list):
+            return [self._without_secret(item) for item in found]
+        return None if self._secret and isinstance(found, str) and self._secret in found else found
 
 
 def _secret_in(variable: str) -> str:

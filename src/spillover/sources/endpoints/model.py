@@ -69,7 +69,14 @@ class EndpointModel(BoxModel):
         return BlackBox(predict, scores, input_size=self.input_size)
 
     def _replies(self, pixels: Pixels) -> list[Reply | None]:
-        return [self._service.ask(image, again=self._again) for image in pixels]
+        replies = [self._service.ask(image, again=self._again) for image in pixels]
+        if any(
+            reply and isinstance(reply.scores, list) and len(reply.scores) == 1 for reply in replies
+        ):
+            # JavaScript and Go write a probability of 1.0 as 1.
+            whole = {Reply(label=end): Reply(scores=[float(end)]) for end in (0, 1)}
+            return [whole.get(r, r) if r and r.scores is None else r for r in replies]
+        return replies
 
 
 def _as_spelled_in(data: Classes, label: Any) -> Any:

@@ -14,7 +14,7 @@ from spillover.support.progress import Progress
 from spillover.support.specs import configure, split_settings
 from spillover.support.storage import ANSWERS_FOLDER, key_of
 
-_SECRET_IN_A_QUERY = re.compile(r"(key|token|secret|sig|signature|password|auth|code)=", re.I)
+_SECRET = re.compile(r"(key|token|secret|sig|signature|password|auth|code)=", re.I)
 _ONLY_FOR_TENSORS = {"scale", "mean", "std", "bgr", "layout", "output"}
 
 
@@ -88,7 +88,7 @@ def _check_url(url: str) -> None:
         is_whole = False
     if not is_whole:
         raise InputError("The URL has no host, or a bad port. Write one like https://host/predict.")
-    if "@" in parts.netloc or _SECRET_IN_A_QUERY.search(parts.query):
+    if "@" in parts.netloc or _SECRET.search(url):
         raise InputError(
             "The URL seems to hold a secret, and URLs are stored in reports. Put a token in an "
             "environment variable, and add :token=ITS_NAME, or call the service from a function."

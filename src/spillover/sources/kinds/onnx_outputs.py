@@ -18,6 +18,8 @@ def answering_outputs(rows: Mapping[str, NDArray[Any]]) -> list[str]:
         for name, scores in floats.items()
         if any(_decides(scores, label) for label in labels.values())
     ]
+    if not pool and (named := [name for name in labels if _overrules(name, rows)]):
+        return named
     # What has the shape of the labels, and does not decide them, is their confidence.
     shapes = {row.shape for row in labels.values()}
     pool = pool or [name for name, row in floats.items() if row.shape not in shapes]
@@ -29,6 +31,12 @@ def answering_outputs(rows: Mapping[str, NDArray[Any]]) -> list[str]:
     if wide and not any(name in wide or "logit" in name.lower() for name in likely):
         return wide + likely
     return likely or pool
+
+
+def _overrules(name: str, rows: Mapping[str, NDArray[Any]]) -> bool:
+    """sklearn-onnx gives a binary SVM's two scores the wrong way round."""
+    pairs = (row for row in rows.values() if row.shape[1] == 2 and row.dtype.kind == "f")
+    return any(np.array_equal(row.argmin(1)[:, None], rows[name]) for row in pairs)
 
 
 def _decides(scores: NDArray[Any], labels: NDArray[Any]) -> bool:

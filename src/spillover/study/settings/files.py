@@ -56,9 +56,10 @@ def load_study(
         for name, spec in table.items():
             spellings = _spellings(name, spec)
             if new := next((swap[text] for text in spellings if text in swap), None):
-                # Under its own name, and trained like the old one unless it has its own settings.
+                # Under its own name, and trained like the old one unless it is a path or has settings.
                 substitutes[name], settings = new, spec.removeprefix(spellings[-1])
-                name, spec = new, new if split_settings(new)[1] else new + settings
+                is_whole = split_settings(new)[1] or Path(new).expanduser().exists()
+                name, spec = new, new if is_whole else new + settings
             if not set(spellings) & set(drop):
                 fields[field][name] = spec
     for name in fields.keys() & ATTACHMENTS.keys() if substitutes else ():
