@@ -93,3 +93,9 @@ def test_figures_agree_with_the_papers_prose(name, surrogate, attack, column, qu
 def test_strategy_iii_of_table_1_is_the_later_tables_attack(name, attack):
     for target in (V4, RESNET_V2, XCEPTION):
         assert figure("ft-table1", V3, attack, target) == figure(name, V3, attack, target)
+
+
+def test_a_trained_folder_is_swapped_in_without_the_presets_training(tmp_path):
+    assert load_study("ft-table7", swap={"resnet18": str(tmp_path)}).models[str(tmp_path)] == str(
+        tmp_path
+    )

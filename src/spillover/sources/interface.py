@@ -154,8 +154,8 @@ class Source(ABC):
         """With the preparation that its owner would use, where studies use the field's."""
         return self
 
-    def begin(self, folder: Path, progress: Progress) -> "Source":
-        """Ready for one command, which runs in this folder and has locked it."""
+    def begin(self, folder: Path | None, progress: Progress) -> "Source":
+        """Ready for one command, which has locked its run folder if it has one."""
         return self
 
     def conventions(self) -> Conventions | None:

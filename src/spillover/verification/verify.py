@@ -71,7 +71,8 @@ def verify(
 
     forget_neighbours()
     sources = {
-        name: parse_target(name, model, trust_pickle=trust_pickle) for name, model in models.items()
+        name: parse_target(name, model, trust_pickle=trust_pickle).begin(None, progress)
+        for name, model in models.items()
     }
     checks, pairs = check_all(originals, submission, budget, progress)
     if len(pairs) < len(checks):

@@ -14,7 +14,6 @@ from spillover.models.copies.batches import Grown
 from spillover.models.copies.layers import layer_for
 from spillover.models.copies.recording import Recording, Step, Value, aten, needed_steps
 
-_VIEWS = ("aten.view", "aten._unsafe_view")
 _WITHOUT_A_PLAIN_FORM = ("aten.copy", "aten.fill", "aten.zero", "aten.normal", "aten.uniform")
 
 
@@ -87,10 +86,7 @@ class Replay:
             and not self._writes(function)
         ):
             return self._call(*found)
-        # The fast copy puts channels last, which a strict view would refuse.
-        return self._call(
-            aten.reshape.default if name in _VIEWS else function, *arguments, **options
-        )
+        return self._call(_PORTABLE.get(name, function), *arguments, **options)
 
     def _holds_floats(self, value: Value) -> bool:
         return value.seen.is_floating_point() or value.seen.is_quantized or value in self._carried
@@ -139,3 +135,16 @@ def _out_of_place(step: Step) -> Any:
 
 def _gives_one_tensor(step: Step) -> bool:
     return [str(each.type) for each in step.operator._schema.returns] == ["Tensor"]
+
+
+def _attention(*given: Any, attn_mask: Any = None, **options: Any) -> tuple[Tensor, None]:
+    return F.scaled_dot_product_attention(*given[:3], attn_mask, *given[3:], **options), None
+
+
+_PORTABLE: dict[str, Callable[..., Any]] = {
+    # The fast copy puts channels last, which a strict view would refuse.
+    "aten.view": aten.reshape.default,
+    "aten._unsafe_view": aten.reshape.default,
+    # Recording is on a CPU, and crafting may be on a GPU.
+    "aten._scaled_dot_product_flash_attention_for_cpu": _attention,
+}

@@ -38,7 +38,7 @@ class EndpointSource(Source):
         # The spec may hold a token by mistake, so messages show only the URL.
         return cls(spec, url, configure(EndpointSettings(), given, url))
 
-    def begin(self, folder: Path, progress: Progress) -> Source:
+    def begin(self, folder: Path | None, progress: Progress) -> Source:
         """Says how much it may be asked, and forgets its answers if it has changed since."""
         if self.file:
             return self
@@ -46,6 +46,8 @@ class EndpointSource(Source):
             f"{self.url} will get at most {self.settings.max_queries:,} requests, "
             f"{self.settings.rate:g} a second."
         )
+        if not folder:
+            return self
         file = folder.absolute() / ANSWERS_FOLDER / f"{key_of(self.url)[:16]}.sqlite"
         file.parent.mkdir(exist_ok=True)
         try:

@@ -56,7 +56,7 @@ def load_study(
         for name, spec in table.items():
             spellings = _spellings(name, spec)
             if new := next((swap[text] for text in spellings if text in swap), None):
-                # Under its own name, and trained like the old one unless it is a path or has settings.
+                # Under its own name. A bare name is trained like the old one.
                 substitutes[name], settings = new, spec.removeprefix(spellings[-1])
                 is_whole = split_settings(new)[1] or Path(new).expanduser().exists()
                 name, spec = new, new if is_whole else new + settings
