@@ -13,8 +13,10 @@ from torch import backends
 import spillover as sp
 import tiny
 from driving import as_floats
+from spillover.models.runtime import exactness
 from spillover.models.runtime.chunks import Chunker
 from spillover.models.runtime.devices import own_modes
+from spillover.support.randomness import private_global_state
 
 pytestmark = pytest.mark.filterwarnings("ignore:Please use the new API")
 
@@ -139,3 +141,29 @@ def test_a_thread_that_starts_while_lanes_work_gets_the_usual_thread_count():
         assert [(own, in_a_new_thread()) for own in counts] == [(1, 2)] * 4
     finally:
         torch.set_num_threads(threads)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(CHOICES), max_size=4), st.sampled_from(CHOICES))
+def test_tf32_lasts_for_its_block_alone(choices, later):
+    choose([*choices, later])
+    expected = readings()
+    choose(choices)
+    with own_modes(torch.device("cuda")), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exactness, "holds_the_globals", lambda: True)
+        exact = readings()[0]
+        with exactness.tf32_on_cuda():
+            assert [switch.fp32_precision for switch in ON_CUDA] == ["tf32"] * 3
+        assert readings()[0] == exact
+    later()
+    assert readings() == expected
+
+
+def test_tf32_stays_off_beside_the_callers_threads():
+    def within_a_call():
+        with own_modes(torch.device("cuda")), private_global_state(), exactness.tf32_on_cuda():
+            assert_exact("cuda")
+
+    choose([])
+    with ThreadPoolExecutor(1) as other:
+        other.submit(within_a_call).result()

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
+import numpy as np
 import pandas as pd
 
 from spillover.analysis.outcomes import Condition, Outcomes
@@ -11,8 +12,18 @@ from spillover.analysis.statistics import Difference, holm, paired_difference, v
 
 
 def compare(outcomes: Outcomes, a: Condition, b: Condition, targets: Iterable[str]) -> Difference:
-    (hits_a, hits_b), trials = outcomes.successes([a, b], targets)
-    return paired_difference(hits_a, hits_b, trials)
+    return pooled(outcomes, [(a, b, targets)])
+
+
+def pooled(
+    outcomes: Outcomes, contrasts: Iterable[tuple[Condition, Condition, Iterable[str]]]
+) -> Difference:
+    """The mean of several comparisons, in which an image still counts once."""
+    hits, trials = zip(
+        *(outcomes.successes([a, b], targets) for a, b, targets in contrasts), strict=True
+    )
+    hits_a, hits_b = np.concatenate(hits, axis=1)
+    return paired_difference(hits_a, hits_b, np.concatenate(trials))
 
 
 def on_transfer_means(outcomes: Outcomes) -> pd.DataFrame:

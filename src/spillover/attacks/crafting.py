@@ -121,7 +121,7 @@ def craft(
         chunks: list[Crafted] = []
         groups = threats_by_image(given, norm, budget, channels)
         for threat, rows in groups:
-            task, there = Task(recipe, threat, targeted, partners), rows.to(where)
+            task, there = Task(recipe, threat, targeted, partners, precision), rows.to(where)
             attacker = attacker_for(task, lambda: surrogate, scorer, dtype)
             # A model that draws random numbers gets the same ones, prepared just now or earlier.
             with private_global_state(int(seed)):

@@ -13,6 +13,7 @@ from spillover.attacks.parts import Gradient, Pool, State
 from spillover.attacks.recipe import Recipe
 from spillover.models.classifier import Classifier
 from spillover.models.runtime.chunks import Chunker
+from spillover.models.runtime.devices import Precision, has_tf32
 from spillover.models.surrogate import Surrogate
 from spillover.support.randomness import Draws
 from spillover.support.tensors import mean_size, to_floats
@@ -29,6 +30,7 @@ class Task:
     threat: Threat
     targeted: bool = False
     pool: Pool | None = None
+    precision: Precision = "auto"
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,10 @@ class GradientAttacker(Attacker):
         self.acceleration = str(self._gradient.fast)
 
     def _attack(self, state: State) -> Tensor:
+        with self._gradient.fast.arithmetic():
+            return self._steps(state)
+
+    def _steps(self, state: State) -> Tensor:
         recipe, threat, images = self._task.recipe, state.threat, state.clean
         for part in recipe.parts:
             part.prepare(self._gradient.probe(part, state), state)
@@ -131,4 +137,5 @@ class QueryAttacker(Attacker):
         query = self._task.recipe.query
         assert query is not None
         model = self._model
+        state.may_round = self._task.precision == "auto" and has_tf32(model.device)
         return query(lambda images: model.logits(images.to(model.device)).to(images.device), state)

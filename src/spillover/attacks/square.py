@@ -11,6 +11,7 @@ from spillover.attacks import square_moves
 from spillover.attacks.objectives import margin
 from spillover.attacks.parts import Query, Scores, State
 from spillover.models.classifier import has_answer
+from spillover.models.runtime.devices import rounding
 from spillover.support.specs import Probability
 
 # The square's area halves after each of these queries, out of 10,000.
@@ -41,15 +42,23 @@ class Square(Query):
         lost = torch.zeros(len(clean), device=clean.device)
         state.queries = asked = torch.zeros_like(lost, dtype=torch.int64)
 
-        def margin_at(change: Tensor, rows: Tensor) -> Tensor:
-            logits = scores((clean[rows] + change).clamp_(0, 1))
+        def margins_of(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+            answered = has_answer(logits := scores(images))
             # A query that got no answer is neither a success nor a step toward one.
-            margins, answered = logits.new_full((len(rows),), torch.inf), has_answer(logits)
+            found = logits.new_full((len(images),), torch.inf)
+            if logits.shape[1] > 1:
+                found = margin(logits, labels, state.targeted).where(answered, found)
+            return found, answered
+
+        def margin_at(change: Tensor, rows: Tensor) -> Tensor:
+            images, labels = clean[rows].add_(change).clamp_(0, 1), state.labels[rows]
+            with rounding(state.may_round):
+                found, answered = margins_of(images, labels)
+            if state.may_round and (fooled := found < 0).any():
+                found[fooled] = margins_of(images[fooled], labels[fooled])[0]
             lost[rows] += ~answered
             asked[rows] += 1
-            if answered.any():
-                margins[answered] = margin(logits, state.labels[rows], state.targeted)[answered]
-            return margins
+            return found
 
         changes = moves.first(state.draws.fork("stripes"), threat.channels(clean), clean)
         margins = margin_at(changes, torch.arange(len(clean), device=clean.device))
@@ -59,8 +68,9 @@ class Square(Query):
                 break
             draws, side = state.draws[rows].fork("square", query), self._side(query, height, width)
             proposed = moves.next(changes[rows], side, draws)
-            better = (found := margin_at(proposed, rows)) < margins[rows]
-            informed[rows] |= (found - margins[rows]).nan_to_num(0, 0, 0) != 0
+            found, before = margin_at(proposed, rows), margins[rows]
+            informed[rows] |= (found - before).nan_to_num(0, 0, 0) != 0
+            better = (found < before).nonzero()[:, 0]
             changes[rows[better]], margins[rows[better]] = proposed[better], found[better]
         state.unanswered = (lost > _MOST_LOST * self.queries) & (margins >= 0)
         if self.queries > 1:

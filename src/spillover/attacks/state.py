@@ -52,6 +52,8 @@ class State:
     """Marks the images that a query attack gave up on, since it got too few answers."""
     queries: Tensor | int = 0
     """How often a query attack asked about each image."""
+    may_round: bool = False
+    """Whether a query attack may search in TF32. It must then confirm a success without."""
     memory: dict[str, Any] = field(default_factory=dict)
     """For whatever a part keeps from one step to the next, under its name."""
 

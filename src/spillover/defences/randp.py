@@ -43,7 +43,7 @@ class RandP(Transparent):
     def predict(
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
     ) -> NDArray[np.int64]:
-        images = to_images(pixels)
+        images, draws = to_images(pixels, classifier.device), draws.to(classifier.device)
         total = torch.zeros(())
         for index in range(self.passes):
             padded = self.view(images, draws.fork("randp", index))

@@ -53,7 +53,7 @@ class Smoothing(Transparent):
     def predict(
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
     ) -> NDArray[np.int64]:
-        images = to_images(pixels)
+        images, draws = to_images(pixels, classifier.device), draws.to(classifier.device)
         votes = torch.zeros((), dtype=torch.int64)
         for index in range(self.copies):
             logits = classifier.logits(self.view(images, draws.fork("smoothing", index)))
@@ -61,6 +61,7 @@ class Smoothing(Transparent):
                 votes + F.one_hot(logits.argmax(1), logits.shape[1]) * has_answer(logits)[:, None]
             )
 
+        votes = votes.cpu()
         first, second = F.pad(votes, (0, 1)).topk(2).values.numpy().T
         p_values = 2 * bdtr(second, first + second, 0.5)
         winners = np.where(p_values > _SIGNIFICANCE, ABSTAIN, votes.argmax(1).numpy())

@@ -31,7 +31,7 @@ class Classifier(ABC):
 
     def predict(self, pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
         """The class index, or `NO_ANSWER`, of each of N×H×W×3 images."""
-        return top_class(self.logits(to_images(pixels)))
+        return top_class(self.logits(to_images(pixels, self.device)))
 
 
 def has_answer(scores: Tensor) -> Tensor:
@@ -52,9 +52,11 @@ def trial_images(size: tuple[int, int]) -> Tensor:
     return 0.9 * patterns + 0.1 * draws.uniform(3, *size)
 
 
-def to_images(pixels: NDArray[np.uint8]) -> Tensor:
+def to_images(pixels: NDArray[np.uint8], device: torch.device | None = None) -> Tensor:
     """N×H×W×3 bytes as N×3×H×W floats in [0, 1]."""
-    return torch.tensor(pixels).permute(0, 3, 1, 2).float().div_(255)
+    floats = torch.tensor(pixels, device=device).permute(0, 3, 1, 2).float()
+    # Given a plain number, a GPU would multiply by its inverse, which rounds otherwise.
+    return floats.div_(floats.new_full((), 255))
 
 
 def to_pixels(images: Tensor) -> NDArray[np.uint8]:

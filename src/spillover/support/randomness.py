@@ -80,6 +80,10 @@ class Draws:
         """The streams of some images, from their start."""
         return Draws(self._keys[rows])
 
+    def to(self, device: torch.device) -> "Draws":
+        """The same streams, from their start."""
+        return Draws(self._keys.to(device))
+
     def fork(self, *labels: str | int, copy: Tensor | None = None) -> "Draws":
         """Independent streams named by `labels` and, if given, each row's copy number."""
         keys: Tensor = _mix(self._keys ^ _hash(labels))
@@ -116,7 +120,7 @@ def private_global_state(seed: int = 0) -> Iterator[None]:
     draws go to generators of this thread's own. NumPy and `random` offer no such way, and run on.
     """
     # Threads that started within an outer block are that block's own.
-    alone = _holds_the_globals() or (not generators.current() and is_alone())
+    alone = holds_the_globals() or (not generators.current() and is_alone())
     with _globals_seeded(seed) if alone else generators.seeded(seed):
         yield
 
@@ -139,7 +143,8 @@ def draws_random_numbers(work: Callable[[], object]) -> bool:
         return states() != before
 
 
-def _holds_the_globals() -> bool:
+def holds_the_globals() -> bool:
+    """Whether this thread had the process to itself when it entered `private_global_state`."""
     return getattr(_thread, "holds_the_globals", False)
 
 
@@ -149,7 +154,7 @@ def _started_gpus() -> range:
 
 @contextmanager
 def _globals_seeded(seed: int) -> Iterator[None]:
-    python_state, numpy_state, held = random.getstate(), np.random.get_state(), _holds_the_globals()
+    python_state, numpy_state, held = random.getstate(), np.random.get_state(), holds_the_globals()
     with torch.random.fork_rng(devices=_started_gpus(), device_type="cuda"):
         random.seed(seed)
         np.random.seed(seed % 2**32)

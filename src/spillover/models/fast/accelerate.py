@@ -1,7 +1,7 @@
 """The fast copy of a network: rewrites that are each checked against the original."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from spillover.models.fast.packing import pack_weights
 from spillover.models.fast.rectifiers import mask_rectifiers, masks_on_trial
 from spillover.models.kernels.direct import has_onednn, linear
 from spillover.models.network import Network, Size, copy_module, resize, size_of
-from spillover.models.runtime.devices import fast_at_bfloat16
+from spillover.models.runtime.devices import fast_at_bfloat16, has_tf32, rounding
 from spillover.models.sites import Edit, Site, editing
 from spillover.support.randomness import private_global_state
 
@@ -33,6 +33,8 @@ class _Tolerance:
 # bfloat16, a sound copy of ResNet-50 reaches a cosine of about 0.75.
 _FLOAT32 = _Tolerance(logit_error=1e-3, gradient_cosine=0.99)
 _BFLOAT16 = _Tolerance(logit_error=0.2, gradient_cosine=0.5)
+
+_TF32 = "TF32"
 
 Rewrites = dict[str, Callable[[Network], None]]
 
@@ -68,6 +70,10 @@ class FastNetwork:
                 return self._replays(partial(network, size=size), images)
             logits: Tensor = network(images, size)
         return logits
+
+    def arithmetic(self) -> AbstractContextManager[None]:
+        """To hold around its passes, forward and backward."""
+        return rounding(_TF32 in self.rewrites)
 
     @contextmanager
     def borrowed(self) -> Iterator[Network]:
@@ -121,7 +127,7 @@ def accelerate(
             candidate = _copy_sharing_weights(best)
             for rewrite in rewrites.values():
                 rewrite(candidate)
-            with masks_on_trial():
+            with masks_on_trial(), rounding(_TF32 in rewrites):
                 found = _behaviour(candidate, sample, gradients)
             if gradients and "bfloat16" in rewrites:
                 # With no gradient to take, a module may go a way that autocast does not cover.
@@ -143,6 +149,8 @@ def accelerate(
             for name, rewrite in rewrites.items():
                 if cause := adopt({name: rewrite}, tolerance):
                     skipped[name] = cause
+    if "bfloat16" in skipped and has_tf32(sample.device):
+        adopt({_TF32: lambda _network: None}, _BFLOAT16)
     return FastNetwork(best, kept, skipped)
 
 

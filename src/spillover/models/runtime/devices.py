@@ -1,14 +1,14 @@
 """Which device runs a network, in what precision, and how many images at a time."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Literal
 
 import torch
 
 from spillover.models.kernels.direct import has_onednn
 from spillover.models.runtime.allocator import keeping_freed_memory
-from spillover.models.runtime.exactness import exact_on_cpu, exact_on_cuda
+from spillover.models.runtime.exactness import exact_on_cpu, exact_on_cuda, tf32_on_cuda
 from spillover.support.errors import InputError, describe
 from spillover.support.tensors import images_at_once
 
@@ -40,6 +40,14 @@ def fast_at_bfloat16(device: torch.device) -> bool:
     # Torch's releases have no public way in common to ask this.
     supported = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
     return device.type == "cpu" and has_onednn() and bool(supported())
+
+
+def has_tf32(device: torch.device) -> bool:
+    return device.type == "cuda" and fast_at_bfloat16(device)
+
+
+def rounding(to_tf32: bool) -> AbstractContextManager[None]:
+    return tf32_on_cuda() if to_tf32 else nullcontext()
 
 
 def default_chunk(device: torch.device, size: tuple[int, int]) -> int:

@@ -33,7 +33,7 @@ def beside_ours(results: Results) -> pd.DataFrame:
         (paper.title, paper.table, *record)
         for paper in results.manifest.attached("published")
         for eps in dict.fromkeys(attack.eps for attack in outcomes.attacks)
-        for row in paper.rows
+        for row in paper.rows_in_each_reading
         for record in _records(outcomes, paper, row, eps)
     ]
     columns = ["title", "table", *Condition._fields, "target", "paper", *SUCCESS]
@@ -56,7 +56,7 @@ def _records(
     attack = Condition(surrogate, row.attack, eps, NO_DEFENCE)
     before = {
         entry[:2]: entry.paper
-        for other in paper.rows
+        for other in paper.rows_in_each_reading
         if (other.surrogate, other.attack) == (row.surrogate, row.baseline)
         for entry in _entries(outcomes, attack, other, paper.substitutes)
     }

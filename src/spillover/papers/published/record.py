@@ -33,6 +33,19 @@ class Published(BaseModel):
     rows: list[PublishedRow]
     substitutes: dict[str, str] = {}
     """The model that this study ran in place of each of the paper's."""
+    readings: dict[str, str] = {}
+    """A second attack that the paper may have meant by a name. It gets the same figures."""
+
+    @property
+    def rows_in_each_reading(self) -> list[PublishedRow]:
+        others = [
+            row.model_copy(
+                update={"attack": attack, "baseline": self.readings.get(row.baseline or "")}
+            )
+            for row in self.rows
+            if (attack := self.readings.get(row.attack))
+        ]
+        return self.rows + others
 
 
 class _Figures(Attachment):

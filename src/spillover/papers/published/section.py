@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from spillover.analysis.comparisons import pooled
 from spillover.analysis.statistics import Rate
 from spillover.papers.published.analysis import defence_as_run
 from spillover.papers.published.record import Published
@@ -52,7 +53,7 @@ def _table(run: ReportedRun, paper: Published, figures: pd.DataFrame) -> Table:
     if len(sizes) == 1:
         caption.append(f"n = {max(sizes):,} throughout.")
     if figures.n.any():
-        caption.append(PAIRED)
+        caption += [PAIRED, *_pooled_gains(run, figures)]
     return Table(
         title=f"{paper.table}, beside this run {run.at(figures.eps.iloc[0])}",
         caption=run.labelled(" ".join([*caption, *_departures(run, paper, figures)])),
@@ -63,6 +64,19 @@ def _table(run: ReportedRun, paper: Published, figures: pd.DataFrame) -> Table:
         cells=cells,
         row_kind=Heading("attack", "surrogate"),
     )
+
+
+def _pooled_gains(run: ReportedRun, figures: pd.DataFrame) -> Iterator[str]:
+    cells = figures[(figures.target != "") & (figures.n > 0)]
+    for (attack, baseline), rows in cells.groupby(["attack", "baseline"], sort=False):
+        if (surrogates := rows.surrogate.nunique()) > 1:
+            ours = [(condition_of(row), row.target) for row in rows.itertuples()]
+            gain = pooled(run.outcomes, [(a, a._replace(attack=baseline), [t]) for a, t in ours])
+            yield (
+                f"Pooled over {surrogates} surrogates, {attack} gains {points(gain.difference)} "
+                f"({signed_interval(gain.low, gain.high)}), and in the paper "
+                f"{points(rows.paper_gain.mean())}."
+            )
 
 
 def _columns(paper: Published, figures: pd.DataFrame) -> list[tuple[str, str]]:

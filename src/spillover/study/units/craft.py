@@ -113,7 +113,7 @@ class Crafting:
         draws = Draws.for_images(unit.record.seed, unit.images.ids, workspace.device)
         labels = torch.tensor(unit.inputs, device=workspace.device)
         with blaming_the_model():
-            task = Task(self.recipe, self.threat, self.targeted, pool)
+            task = Task(self.recipe, self.threat, self.targeted, pool, workspace.precision)
             surrogate = partial(workspace.surrogate, self.model)
             scorer = partial(workspace.scorer, self.model)
             attacker = attacker_for(task, surrogate, scorer, judge=self._judge(workspace))
