@@ -3,7 +3,12 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
+
+if not torch.cuda.is_available():
+    # Triton's kernels then run on a CPU, slowly. It reads this when it is imported.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -13,12 +13,17 @@ import tiny
 from attacks.test_catalogue import NAMES, short
 from attacks.tiny import assert_same, batch, cnn, first_gradient, resnet, watch
 from driving import predictions
+from spillover.attacks.catalogue import parse_attack
+from spillover.attacks.loop import QueryAttacker, Task
 from spillover.models import network
+from spillover.models.classifiers import NetworkClassifier
 from spillover.models.fast import graphs
 from spillover.models.network import Network
-from spillover.models.runtime.devices import fast_at_bfloat16
+from spillover.models.runtime.devices import fast_at_bfloat16, own_modes
 from spillover.models.surrogate import Surrogate
+from spillover.support.randomness import Draws, private_global_state
 from spillover.support.tensors import unit_mean
+from spillover.threats.linf import Linf
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -94,7 +99,7 @@ def test_bfloat16_keeps_every_rewrite_and_the_gradient(name):
         torch.cosine_similarity(unit_mean(fast).flatten(1), unit_mean(exact).flatten(1)).min() > 0.9
     )
     rewrites = Surrogate(given[0], given[1][:1], "auto").fast().rewrites
-    assert {"bfloat16", "packed weights"} <= set(rewrites)
+    assert {"bfloat16", "packed weights", "fused activations", "sliding windows"} <= set(rewrites)
 
 
 def test_passes_of_one_graph_may_overlap():
@@ -172,3 +177,31 @@ def test_a_study_on_a_gpu_agrees_with_a_cpu(run):
     settings["attacks"] = ["pgd:steps=4", "square:queries=20"]
     here, there = (run(device, device=device, **settings) for device in ("cpu", "cuda"))
     assert predictions(here.folder.path).equals(predictions(there.folder.path))
+
+
+class NeedsFloat32(nn.Module):
+    def forward(self, features):
+        assert features.dtype == torch.float32
+        return features
+
+
+def test_a_network_that_fails_in_bfloat16_crafts_in_tf32():
+    layers = nn.Conv2d(3, 32, 3), NeedsFloat32(), nn.Conv2d(32, 32, 3), nn.AdaptiveAvgPool2d(1)
+    given = on_gpu(nn.Sequential(*layers, nn.Flatten()), *batch(4, (32, 32)))
+    if not fast_at_bfloat16(given[1].device):
+        pytest.skip("needs TF32")
+    assert "TF32" in Surrogate(given[0], given[1][:1], "auto").fast().rewrites
+    fast, exact = (first_gradient(*given, "fgsm", precision=p) for p in ("auto", "float32"))
+    assert_same(fast, exact, 1e-2)
+
+
+def test_square_stops_only_where_float32_is_fooled():
+    torch.manual_seed(0)
+    model, images, _ = on_gpu(timm.create_model("resnet18").eval(), *batch(32, (64, 64)))
+    with own_modes(images.device), private_global_state():
+        labels, scorer = model(images).argmax(1), NetworkClassifier(model, images[:1])
+        attacker = QueryAttacker(scorer, Task(parse_attack("square:queries=50"), Linf(0.05)))
+        (found,) = attacker.craft(images, labels, Draws.for_images(0, range(32), images.device))
+        stopped, fooled = found.queries < 50, (model(found.images).argmax(1) != labels).cpu()
+    assert stopped.any()
+    assert fooled[stopped].all()

@@ -19,6 +19,7 @@ from spillover.attacks.parts import Pool
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.kernels.direct import has_onednn
+from spillover.models.kernels.switch import own_kernels
 from spillover.models.rivals import check_first_output
 from spillover.models.runtime.chunks import is_out_of_memory
 from spillover.models.runtime.devices import Precision, choose_device, own_modes
@@ -143,7 +144,8 @@ def _surrogate_for(
     model: nn.Module, holder: nn.Module, sample: Tensor, precision: Precision, chunk: int | None
 ) -> Surrogate:
     """The copy from the last call, unless the model has changed. It lives as long as `holder`."""
-    now = Snapshot(model, tuple(sample.shape), sample.device, precision, chunk, has_onednn())
+    switches = precision, chunk, has_onednn(), own_kernels()
+    now = Snapshot(model, tuple(sample.shape), sample.device, switches)
     if holder not in _surrogates or not _surrogates[holder][0].matches(now):
         try:
             _surrogates[holder] = now, Surrogate(model, sample, precision, chunk)

@@ -154,6 +154,11 @@ def copy_module(model: Module, shared: Mapping[int, Any] = {}) -> Module:
     return copy.deepcopy(model, {**detached, **shared})
 
 
+def copy_sharing_weights(network: Network) -> Network:
+    """Rewrites replace parameters and never write into them, so copies can share them."""
+    return copy_module(network, {id(weight): weight for weight in network.parameters()})
+
+
 def frozen_copy(model: nn.Module, sample: Tensor) -> Network:
     """An eval-mode copy on the sample's device, which shares nothing with the caller's model."""
     return (model if isinstance(model, Network) else Network(model)).frozen(sample)

@@ -13,11 +13,15 @@ from torch import Tensor, nn
 
 from spillover.models.ensemble import members_of
 from spillover.models.fast.folding import fold_batch_norms
+from spillover.models.fast.fusing import as_tapped, fuse_activations
 from spillover.models.fast.graphs import Replays, can_be_replayed
 from spillover.models.fast.packing import pack_weights
 from spillover.models.fast.rectifiers import mask_rectifiers, masks_on_trial
+from spillover.models.fast.windows import slide_windows
 from spillover.models.kernels.direct import has_onednn, linear
-from spillover.models.network import Network, Size, copy_module, resize, size_of
+from spillover.models.kernels.maps import has_triton
+from spillover.models.kernels.switch import own_kernels
+from spillover.models.network import Network, Size, copy_sharing_weights, resize, size_of
 from spillover.models.runtime.devices import fast_at_bfloat16, has_tf32, rounding
 from spillover.models.sites import Edit, Site, editing
 from spillover.support.randomness import private_global_state
@@ -62,6 +66,7 @@ class FastNetwork:
         self, images: Tensor, edits: Sequence[tuple[Site, Edit]] = (), size: Size | None = None
     ) -> Tensor:
         """The logits, with the features at each site passed through its edit."""
+        edits = [(site, partial(as_tapped, edit)) for site, edit in edits]
         with self.borrowed() as network, editing(network, edits):
             if self._replays and not edits:
                 if network.processor is None:
@@ -80,7 +85,7 @@ class FastNetwork:
         try:
             network = self._idle.pop()
         except IndexError:
-            network = _copy_sharing_weights(self._network)
+            network = copy_sharing_weights(self._network)
         try:
             yield network
         finally:
@@ -107,8 +112,11 @@ def accelerate(
         "channels last": _use_channels_last,
     }
     packing: Rewrites = {"packed weights": pack_weights} if has_onednn() or sample.is_cuda else {}
-    if gradients and sample.is_cpu:
+    if gradients and sample.is_cpu and own_kernels():
         exact["ReLU masks"] = mask_rectifiers
+    if sample.is_cuda and own_kernels() and has_triton(sample.device):
+        exact["fused activations"] = lambda network: fuse_activations(network, sample)
+        exact["sliding windows"] = slide_windows
     if bfloat16 and sample.dtype == torch.float32 and fast_at_bfloat16(sample.device):
         rounded: Rewrites = {"bfloat16": lambda network: _use_bfloat16(network, head)}
         stages = [(exact, _FLOAT32), (rounded | packing, _BFLOAT16)]
@@ -124,7 +132,7 @@ def accelerate(
         """Keep the rewrites, or say why not."""
         nonlocal best
         try:
-            candidate = _copy_sharing_weights(best)
+            candidate = copy_sharing_weights(best)
             for rewrite in rewrites.values():
                 rewrite(candidate)
             with masks_on_trial(), rounding(_TF32 in rewrites):
@@ -152,11 +160,6 @@ def accelerate(
     if "bfloat16" in skipped and has_tf32(sample.device):
         adopt({_TF32: lambda _network: None}, _BFLOAT16)
     return FastNetwork(best, kept, skipped)
-
-
-def _copy_sharing_weights(network: Network) -> Network:
-    """Rewrites replace parameters and never write into them, so copies can share them."""
-    return copy_module(network, {id(weight): weight for weight in network.parameters()})
 
 
 def _use_channels_last(network: Network) -> None:

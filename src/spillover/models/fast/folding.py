@@ -23,7 +23,7 @@ def fold_batch_norms(network: Network, sample: Tensor, tapped: Collection[str]) 
     """Fold in place. Module paths stay valid, and tapped modules stay as they are."""
     paths = {module: path for path, module in network.backbone.named_modules()}
     for convolution, norm in _pairs(network, sample):
-        if paths[convolution] in tapped or paths[norm] in tapped or not _is_fixed(norm):
+        if paths[convolution] in tapped or paths[norm] in tapped or not is_fixed_norm(norm):
             continue
         convolution.weight, convolution.bias = fuse_conv_bn_weights(
             convolution.weight,
@@ -38,13 +38,17 @@ def fold_batch_norms(network: Network, sample: Tensor, tapped: Collection[str]) 
         rest = nn.Sequential(OrderedDict(norm.named_children()))
         network.backbone.set_submodule(paths[norm], rest)
     for norm in network.backbone.modules():
-        if sample.is_cpu and type(norm) in _NORMS and _is_fixed(norm):
+        if sample.is_cpu and is_fixed_norm(norm):
             norm.__class__ = _FrozenNorm
 
 
-def _is_fixed(norm: nn.Module) -> bool:
+def is_convolution(module: nn.Module) -> bool:
+    return type(module).__name__ in _CONVOLUTIONS
+
+
+def is_fixed_norm(norm: nn.Module) -> bool:
     """A model may keep a norm on each batch's own statistics, even in eval mode."""
-    return norm.running_var is not None and not norm.training
+    return type(norm) in _NORMS and norm.running_var is not None and not norm.training
 
 
 class _FrozenNorm(nn.BatchNorm2d):
@@ -92,7 +96,7 @@ def _pairs(network: Network, sample: Tensor) -> list[tuple[Any, Any]]:
 
     with ExitStack() as hooks, torch.no_grad():
         for module in network.backbone.modules():
-            if type(module) in _NORMS or type(module).__name__ in _CONVOLUTIONS:
+            if type(module) in _NORMS or is_convolution(module):
                 hooks.enter_context(module.register_forward_hook(record))
         network(sample)
     return [pair for pair in pairs if all(calls[module] == 1 for module in pair)]

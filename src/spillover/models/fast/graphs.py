@@ -23,7 +23,7 @@ from spillover.support.randomness import draws_random_numbers
 Forward = Callable[[Tensor], Tensor]
 
 # Larger batches keep a GPU busy as they are.
-_MOST_PIXELS = 32 * 224 * 224
+_MOST_PIXELS = 128 * 224 * 224
 # A graph holds on to its activations, so each may take only this share of the GPU's memory.
 _MOST_MEMORY, _MOST_SHAPES = 1 / 16, 3
 _POOLED_STREAMS = 32

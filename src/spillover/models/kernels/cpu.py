@@ -11,6 +11,7 @@ from torch import Tensor
 
 from spillover.models.kernels import sparse, winograd
 from spillover.models.kernels.direct import DirectKernel
+from spillover.models.kernels.switch import own_kernels
 
 # Reading a weight from memory takes as long as this many multiply-adds.
 _FETCH_COST = 10
@@ -54,7 +55,7 @@ class CpuKernel:
         return self._winograd(inputs) if plan.tiled else self._direct(inputs)
 
     def _plan(self, shape: torch.Size, threads: int) -> _Plan:
-        if self._groups > 1:
+        if self._groups > 1 or not own_kernels():
             return _Plan(0, tiled=False)
         pixels = shape.numel() / shape[1] / math.prod(self._stride)
         fetching = _FETCH_COST / max(pixels, 1)

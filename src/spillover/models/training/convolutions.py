@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from spillover.models.fast.packing import as_linear, covers, is_plain, mirrored
 from spillover.models.kernels import winograd
 from spillover.models.kernels.direct import has_onednn
+from spillover.models.kernels.switch import own_kernels
 from spillover.models.runtime.chunks import Chunker
 
 # Transforming a weight at every step takes as long as this many multiply-adds.
@@ -20,7 +21,7 @@ _WORTHWHILE = 0.8
 
 def speed_up_training(network: nn.Module) -> None:
     """In place. The weights keep their names and shapes."""
-    if not (has_onednn() and _winograd_is_right()):
+    if not (own_kernels() and has_onednn() and _winograd_is_right()):
         return
     for module in network.modules():
         if is_plain(module) and module.groups == 1:
