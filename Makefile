@@ -2,8 +2,9 @@ VENV ?= .venv
 FLOORS ?= build/floors
 MLSERVER ?= build/mlserver
 PYTHON ?= python3
+IMAGES ?= cifar10
 
-.PHONY: demo test test-floors lint
+.PHONY: demo test test-floors test-gpu lint docs
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/spillover demo
@@ -14,6 +15,14 @@ test: $(VENV)/.installed-dev
 # The tests, with the lowest version of each dependency that pyproject.toml allows.
 test-floors: $(FLOORS)/.installed
 	$(FLOORS)/bin/pytest
+
+# What needs a GPU: its tests, and then its benchmark on IMAGES, which is anything that --data takes.
+test-gpu: $(VENV)/.installed-dev
+	$(VENV)/bin/pytest -n 6 tests/models/test_gpu.py tests/models/test_fusing.py
+	$(VENV)/bin/python benchmarks/craft.py $(IMAGES) headline networks attacks
+
+docs: $(VENV)/.installed-dev
+	$(VENV)/bin/mkdocs build --strict
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -12,16 +12,17 @@ from spillover.auditing.settings import audit_study
 from spillover.auditing.withdrawal import withdraw_pass
 from spillover.report.export import save_run_outputs
 from spillover.study.runner import run_study
-from spillover.study.settings.files import load_study
+from spillover.study.settings.files import load_studies
 from spillover.study.settings.study import Study
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.lock import locked
 from spillover.support.errors import ModelError
 from spillover.support.progress import Progress
+from spillover.support.user_code.faults import Failure
 
 
 class RunFailed(ModelError):
-    """Some models failed. `results` holds what the others gave."""
+    """Some models or attacks failed. `results` holds what the others gave."""
 
     def __init__(self, results: Results, failures: Mapping[str, str]) -> None:
         causes = " ".join(f"{name} failed: {why}." for name, why in failures.items())
@@ -30,12 +31,18 @@ class RunFailed(ModelError):
             "command does only what is missing."
         )
         self.results = results
+        known = [cause for cause in failures.values() if isinstance(cause, Failure)]
+        self.__cause__ = next((cause.error for cause in known if cause.error), None)
+        self.traces = list(dict.fromkeys(cause.trace for cause in known if cause.trace))
+        for cause in known:
+            if cause.trace and cause.error is not self.__cause__:
+                self.add_note(cause.trace)
 
 
 def run(
     study: Study | str | Path, out: str | Path, *, quiet: bool = False, command: str | None = None
 ) -> Results:
-    """Run a study, or a study file, into the folder `out`. Finished work is not done again.
+    """Run a study, a study file or a run's manifest.json into `out`. Finished work is not redone.
 
     Raises `InputError` for bad input, and `ModelError` at the end if a model failed. `command` is
     what the report gives for repeating the run; by default it is made from the study.
@@ -43,7 +50,10 @@ def run(
         >>> results = run(Study(data="photos", surrogates=["resnet18.a1_in1k"]), out="runs/first")
         >>> results.table
     """
-    study = study if isinstance(study, Study) else load_study(study)
+    if not isinstance(study, Study):
+        *earlier, study = load_studies(study)
+        for each in earlier:
+            run(each, out, quiet=quiet)
     folder = RunFolder(Path(out).expanduser())
     with locked(folder):
         command = command or study.command(folder.path)

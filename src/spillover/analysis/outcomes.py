@@ -140,7 +140,8 @@ def _listed_cells(manifest: Manifest) -> pd.DataFrame:
     cells = [dict(record) | dict(cell) for record in manifest.sets for cell in record.cells]
     facts = ["white_box", "kind", "gradient_passes", "queries", "through"]
     frame = pd.DataFrame(cells, columns=[*CELL_KEY, *facts])
-    types = {"eps": float, "seed": np.int64, "white_box": bool, "gradient_passes": np.int64}
+    passes = float if frame.gradient_passes.isna().any() else np.int64
+    types = {"eps": float, "seed": np.int64, "white_box": bool, "gradient_passes": passes}
     return frame.astype(types).drop_duplicates(CELL_KEY, ignore_index=True)
 
 

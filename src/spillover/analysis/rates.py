@@ -85,7 +85,7 @@ def transfer_means(outcomes: Outcomes) -> pd.DataFrame:
                     outcomes.kinds[condition],
                     int(trials.any(axis=1).sum()),
                     *mean_rate(hits, trials),
-                    int(passes[rows].max()),
+                    passes[rows].max(),
                 )
             )
     columns = [*Condition._fields, "kind", "targets", *SUCCESS, "gradient_passes"]

@@ -1,23 +1,32 @@
 """A finished run, and everything that can be computed from it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from shutil import rmtree
+from tempfile import mkdtemp
+from typing import TYPE_CHECKING, Any, Self
+from weakref import finalize
 
 import numpy as np
 import pandas as pd
 
 from spillover.analysis import classes, comparisons, rates, worst_case
 from spillover.analysis.outcomes import CELL_KEY, Condition, Outcomes
+from spillover.analysis.settings import with_settings
 from spillover.analysis.statistics import Difference
 from spillover.study.store.folder import DISTANCES, RunFolder
 from spillover.study.store.manifest import CLEAN, NO_DEFENCE, NO_SURROGATE, NOISE
 from spillover.support.errors import InputError, unknown
 from spillover.support.registry import ATTRIBUTES, SUMMARIES
 from spillover.support.wording import counted
-from spillover.threats.budgets import budget
+from spillover.threats.budgets import budget, parse_eps
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from spillover.data.imageset import ImageSet
 
 
 class Results:
@@ -33,7 +42,25 @@ class Results:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
+        """The results in a run folder."""
         return cls(RunFolder(Path(path).expanduser()))
+
+    def union(self, *others: "Results | str | Path", out: str | Path | None = None) -> "Results":
+        """This run and others on the same images, as one. `a | b` is short for it.
+
+        With `out`, it is kept in that new folder, for `spillover report`. It holds no images.
+        """
+        from spillover.analysis.union import write_union
+
+        runs = [run if isinstance(run, Results) else Results.open(run) for run in (self, *others)]
+        folder = RunFolder(Path(out).expanduser() if out else Path(mkdtemp()) / "union")
+        if not out:
+            finalize(folder, rmtree, folder.path.parent, ignore_errors=True)
+        write_union([run.folder for run in runs], folder)
+        return Results(folder)
+
+    def __or__(self, other: "Results") -> "Results":
+        return self.union(other)
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
@@ -42,9 +69,9 @@ class Results:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """A row for each cell: what results.csv holds."""
+        """A row for each cell, as in results.csv, and a column for each setting that varies."""
         table = rates.cell_table(self.outcomes, self.distances)
-        return table.assign(protocol=self.manifest.protocol)
+        return with_settings(table.assign(protocol=self.manifest.protocol), self.manifest)
 
     @cached_property
     def seeds(self) -> pd.DataFrame:
@@ -54,7 +81,7 @@ class Results:
     @cached_property
     def transfer_means(self) -> pd.DataFrame:
         """Mean success over black-box targets, for each attack and, on those targets, controls."""
-        return rates.transfer_means(self.outcomes)
+        return with_settings(rates.transfer_means(self.outcomes), self.manifest)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
@@ -85,6 +112,10 @@ class Results:
     def image_distances(self) -> pd.DataFrame:
         """The size of each image's perturbation in each set."""
         images = self.folder.read_distances()
+        if self.manifest.measures:
+            key, long = [*CELL_KEY[:4], "id"], self.folder.read_table(self.folder.measures_file)
+            wide = long.pivot(index=key, columns="measure", values="value")
+            images = images.join(wide.reindex(columns=list(self.manifest.measures)), on=key)
         if self.outcomes.selected:
             images = images[images["id"].isin(self.outcomes.ids[self.outcomes.scored.any(axis=0)])]
         return images
@@ -97,7 +128,7 @@ class Results:
         set_key = CELL_KEY[:4]
         sets = images.groupby(set_key, observed=True, sort=False).agg(
             n=("id", "size"),
-            **{name: (name, "mean") for name in DISTANCES},
+            **{name: (name, "mean") for name in (*DISTANCES, *self.manifest.measures)},
             linf_max=("linf", "max"),
             l2_max=("l2", "max"),
             unchanged=("same", "sum"),
@@ -160,6 +191,67 @@ class Results:
         target = _pick("target", target, list(self.outcomes.rows[condition]))
         return classes.confusion(self.outcomes, self.manifest.classes, condition, target)
 
+    def images(
+        self,
+        attack: str,
+        *,
+        surrogate: str | None = None,
+        eps: float | str | None = None,
+        seed: int | None = None,
+    ) -> "ImageSet":
+        """A set's images, with their ids and true labels. `read()` gives N×H×W×3 bytes."""
+        from spillover.analysis.images import stored_images
+
+        if attack == CLEAN:
+            raise InputError("A run keeps no copy of its clean images. Read them from its data.")
+        wanted = self._condition(attack, surrogate, eps, NO_DEFENCE)
+        sets = [s for s in self.manifest.sets if (s.surrogate, s.attack, s.eps) == wanted[:3]]
+        seeds = {str(record.seed): record for record in sets}
+        record = seeds[_pick("seed", None if seed is None else str(seed), list(seeds))]
+        made = self.folder.read_distances()
+        for name in CELL_KEY[:4]:
+            made = made[made[name] == getattr(record, name)]
+        return stored_images(self.folder, self.manifest, record, list(made["id"]))
+
+    def latex(
+        self,
+        *,
+        rows: Sequence[str] | None = None,
+        columns: Sequence[str] | None = None,
+        surrogates: Sequence[str] | None = None,
+        rename: Mapping[str, str] | None = None,
+        eps: float | str | None = None,
+        defence: str = NO_DEFENCE,
+        label: str | None = None,
+        caption: str | None = None,
+        intervals: bool = False,
+    ) -> str:
+        """The success rates as one LaTeX table, which needs booktabs.
+
+        Args:
+            rows: Attacks and controls, in order. By default, all.
+            columns: Targets, `"mean"` and `"passes"`, in order. By default, all. The mean is over
+                the black-box targets that are shown, or over all if none is.
+            surrogates: Whose rows to show. By default, all.
+            rename: What to show in place of any of those names. It is text, not LaTeX.
+            eps: One of the run's budgets, if it has several.
+            defence: One of its defences.
+            label: By default, `tab:` and the names of the run's folder and of the table.
+            caption: The first sentence. What the figures mean always follows it.
+            intervals: Whether to show the 95% interval under each rate.
+        """
+        if eps is not None:
+            eps = parse_eps(eps, self.manifest.norm)
+        paper = self._paper
+        table = paper.table(rows, columns, surrogates, eps, defence, intervals)
+        text: str = paper.latex(table, rename or {}, label, caption)
+        return text
+
+    def figure(self, name: str = "transfer") -> "Figure":
+        """One of the report's figures by its file name, as a Matplotlib figure to edit and save."""
+        found: Figure = self._paper.figure(name)
+        return found
+
     def __repr__(self) -> str:
         cells = self.outcomes.cells
         sizes = [
@@ -183,9 +275,10 @@ class Results:
         return [*super().__dir__(), *SUMMARIES, *ATTRIBUTES]
 
     def _condition(
-        self, attack: str, surrogate: str | None, eps: float | None, defence: str
+        self, attack: str, surrogate: str | None, eps: float | str | None, defence: str
     ) -> Condition:
         """The condition so named. What the run has only one of may be left out."""
+        eps = parse_eps(eps, self.manifest.norm) if isinstance(eps, str) else eps
         if attack in (CLEAN, NOISE):
             surrogate, eps = NO_SURROGATE, 0.0 if attack == CLEAN else eps
         found = list(self.outcomes.rows)

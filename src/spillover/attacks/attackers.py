@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 from spillover.attacks.catalogue import parse_attack
-from spillover.attacks.loop import Attacker, Crafted, GradientAttacker, QueryAttacker, Task
+from spillover.attacks.loop import (
+    Attacker,
+    Crafted,
+    GradientAttacker,
+    QueryAttacker,
+    Task,
+    WholeAttacker,
+)
 from spillover.attacks.objectives import margin
 from spillover.attacks.parts import Cascade
 from spillover.attacks.recipe import Recipe
@@ -30,6 +37,8 @@ def attacker_for(
     """Only what the task needs is loaded. `scorer` is the surrogate as it really answers."""
     if task.recipe.query:
         return QueryAttacker(scorer(), task, dtype)
+    if task.recipe.whole:
+        return WholeAttacker(surrogate(), task)
     if not (cascade := task.recipe.cascade):
         return GradientAttacker(surrogate(), task)
 
@@ -65,11 +74,13 @@ class CascadeAttacker:
         count, passes = len(images), 0
         best, lowest = images.clone(), torch.full((count,), torch.inf)
         dead, asked = torch.ones(count, dtype=torch.bool), torch.zeros(count, dtype=torch.int64)
+        clipped = torch.zeros_like(dead)
         for number, stage in enumerate(self._stages):
             if not len(rows := (lowest >= 0).nonzero()[:, 0]):
                 break
             there = rows.to(labels.device)
-            chunks = list(stage.craft(images[rows], labels[there], draws[there].fork(number)))
+            own = draws[there]
+            chunks = list(stage.craft(images[rows], labels[there], own.fork(number), own))
             found = torch.cat([chunk.images for chunk in chunks])
             verdicts = [self._judge(found, labels[there]) for _ in range(self._cascade.verdicts)]
             margins = torch.stack(verdicts).amax(0).float()
@@ -77,7 +88,8 @@ class CascadeAttacker:
             best[rows[closer]], lowest[rows[closer]] = found[closer], margins[closer]
             if chunks[0].passes:
                 dead[rows] &= torch.cat([chunk.dead_gradients for chunk in chunks])
-            passes += chunks[0].passes
+            passes += chunks[0].passes or 0
+            clipped[rows] |= torch.cat([chunk.clipped for chunk in chunks])
             asked[rows] += self._cascade.asks_the_target
         unanswered = lowest == torch.inf
-        yield Crafted(best, (dead & (lowest >= 0)) | unanswered, unanswered, passes, asked)
+        yield Crafted(best, (dead & (lowest >= 0)) | unanswered, unanswered, passes, asked, clipped)

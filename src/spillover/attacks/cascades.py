@@ -8,6 +8,7 @@ from pydantic import Field
 
 from spillover.attacks.limits import MOST_QUERIES, Copies, Steps
 from spillover.attacks.parts import Cascade, Part
+from spillover.threats.base import Threat
 
 QUICK_STEPS = 3
 
@@ -32,6 +33,9 @@ class AutoAttack(Cascade):
 
     def conflict(self, other: Part) -> str | None:
         return "it is a fixed list of attacks"
+
+    def unfit_for(self, threat: type[Threat]) -> str | None:
+        return "needs fab=false for a patch" if self.fab and not threat.is_ball else None
 
     def stages(self, rest: Any, classes: int, targeted: bool) -> Sequence[str]:
         rivals = [0] if targeted else range(1, min(self.rivals, classes - 1) + 1)

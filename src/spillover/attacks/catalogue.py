@@ -1,12 +1,14 @@
 """Reading a spec such as `dim+tim+ft:steps=16,ft.m=9`."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from spillover.attacks.cascades import AutoAttack
 from spillover.attacks.names import ATTACKS
-from spillover.attacks.parts import Part, Query
+from spillover.attacks.outside import LIBRARIES, from_code, from_library
+from spillover.attacks.parts import Part, Query, Whole
 from spillover.attacks.recipe import LOOP, Recipe, Schedule
 from spillover.attacks.updates import TIM, Momentum
 from spillover.support.errors import InputError, describe, unknown
@@ -14,7 +16,7 @@ from spillover.support.specs import configure, setting_names, split_settings
 from spillover.support.user_code.plugins import Plugin
 from spillover.threats.catalogue import threat_of
 
-Attack = str | Recipe | Part
+Attack = str | Recipe | Part | Callable[..., Any]
 
 
 def parse_attack(attack: Attack, norm: str = "linf") -> Recipe:
@@ -24,8 +26,8 @@ def parse_attack(attack: Attack, norm: str = "linf") -> Recipe:
             f"In {attack!r}, the step covers the whole range. Write step={step:g}/255."
         )
     for part in recipe.parts:
-        if part.linf_only and not threat_of(norm).each_pixel:
-            raise InputError(f"{part.name} works within an L∞ budget only. Leave out --norm.")
+        if why := part.unfit_for(threat_of(norm)):
+            raise InputError(f"{part.name} {why}. Choose another attack, or another --norm.")
     recipe.check_size()
     return recipe
 
@@ -42,6 +44,8 @@ def _pieces(name: str) -> list[Recipe | Part]:
     if plugin := Plugin.parse(name):
         return [_checked(plugin.load(keep_module=True), name)]
     plain = name.lower()
+    if (library := plain.partition(":")[0]) in LIBRARIES:
+        return [from_library(library, name.partition(":")[2].strip())]
     if plain in ATTACKS:
         return [_named(plain)]
     if plain.removeprefix("ft-") in ATTACKS:
@@ -65,13 +69,22 @@ def _checked(value: Any, name: str = "") -> Recipe | Part:
             raise InputError(
                 f"{name or value.__name__} cannot be made with defaults ({describe(error)})."
             ) from error
+    elif callable(value) and not isinstance(value, Part):
+        value = from_code(value)
+    held = getattr(value, "__dict__", {}).items()
+    if learned := [key for key, each in held if getattr(each, "requires_grad", False) is True]:
+        warnings.warn(
+            f"{type(value).__name__}.{learned[0]} will get no gradient, since a part serves many "
+            "batches. Make it in prepare, and keep it in state.memory.",
+            stacklevel=2,
+        )
     recipe = value if isinstance(value, Recipe) else Recipe((value,))
     recipe.check_settings()
     return value if isinstance(value, Part) else recipe
 
 
 def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = {}) -> Recipe:
-    if not any(isinstance(piece, Recipe | Query | AutoAttack) for piece in pieces):
+    if not any(isinstance(piece, Recipe | Query | Whole | AutoAttack) for piece in pieces):
         pieces = [*pieces, _named("mi-fgsm")]
     recipes = [piece if isinstance(piece, Recipe) else Recipe((piece,)) for piece in pieces]
     schedules = [*dict.fromkeys(r.schedule for r in recipes if r.schedule != Schedule())]
@@ -109,6 +122,8 @@ def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recip
             raise InputError(f"In {spec!r}, {key} is ambiguous. Write {spellings}.")
         owner, name = matches[0]
         given[owner][name] = value
+    if whole := recipe.whole:
+        return Recipe((configure(whole, given[whole.name], spec),))
     if {"step", "relative_step"} <= given[LOOP].keys():
         raise InputError(f"{spec!r} gives the step twice. Keep step or relative_step.")
     if "relative_step" in given[LOOP]:

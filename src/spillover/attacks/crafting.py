@@ -28,7 +28,7 @@ from spillover.support.errors import InputError, describe, unknown
 from spillover.support.randomness import Draws, private_global_state
 from spillover.support.tensors import to_floats
 from spillover.support.user_code.fingerprint import Snapshot
-from spillover.threats.budgets import eps_in_8_bits, parse_eps
+from spillover.threats.budgets import eps_and_norm, eps_in_8_bits, parse_eps
 from spillover.threats.catalogue import threat_of
 from spillover.threats.grey import threats_by_image
 
@@ -45,8 +45,9 @@ def craft(
     labels: Labels,
     attack: Attack = "mi-fgsm",
     *,
-    eps: float | str = 16 / 255,
-    norm: str = "linf",
+    eps: float | str | None = None,
+    norm: str | None = None,
+    patch: float | str | None = None,
     targeted: bool = False,
     passes: int | None = None,
     seed: int = 0,
@@ -64,8 +65,12 @@ def craft(
         images: N×3×H×W or N×1×H×W, as uint8 or as floats in [0, 1]. Only uint8 results are
             rounded. A grey image stays grey.
         labels: The true classes or, if `targeted`, the classes to reach.
-        attack: A spec such as `"ft-dim:m=9"`, a `Recipe`, or a part.
-        eps: The budget, with pixels in [0, 1].
+        attack: A spec such as `"ft-dim:m=9"`, a `Recipe`, a part, or an outside attack.
+        eps: The budget, with pixels in [0, 1]. By default, 16/255.
+        norm: `"linf"`, the default, or `"l2"`.
+        patch: In place of those two: the share of each image that a square may cover.
+        targeted: Whether `labels` are the classes to reach.
+        seed: Of the attack's random draws.
         passes: Scales the attack to exactly this many gradient passes for each image.
         ids: With `seed`, they decide each image's random draws. By default, its position.
         pool: What Admix mixes in and `r=auto` calibrates on: images, which the model labels, or
@@ -83,6 +88,8 @@ def craft(
         model = Ensemble(model)
     if not (isinstance(model, nn.Module) and isinstance(holder, nn.Module)):
         raise InputError(f"The model must be a torch module, not {model!r}. See `load_model`.")
+    eps, norm = eps_and_norm(eps, norm, patch)
+    eps = 16 / 255 if eps is None else eps
     threat_of(norm)
     if precision not in get_args(Precision):
         raise unknown("precision", str(precision), get_args(Precision))
@@ -132,6 +139,13 @@ def craft(
         warnings.warn(
             f"{dead} of {len(given)} images had a zero or non-finite gradient. The attack could "
             "not work on them, which says nothing about robustness.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    if clipped := sum(int(chunk.clipped.sum()) for chunk in chunks):
+        warnings.warn(
+            f"The attack left {clipped} of {len(given)} images outside the budget, so they were "
+            "clipped to it.",
             RuntimeWarning,
             stacklevel=2,
         )

@@ -32,6 +32,9 @@ class FAB(Search):
             return "it needs the loss and its plain gradient"
         return None
 
+    def unfit_for(self, threat: type[Threat]) -> str | None:
+        return None if threat.is_ball else "needs a distance to make small, which a patch lacks"
+
     def __call__(self, gradient: Gradient, images: Tensor, state: State) -> Tensor:
         threat, clean = state.threat, state.clean
         slopes, loss = gradient(images), state.loss

@@ -28,6 +28,7 @@ class SurrogateGradient:
         self._views, self._objective = recipe.views, recipe.objective
         self._taps = recipe.tap_sites(surrogate)
         self.fast = surrogate.fast([site for _, site in self._taps])
+        self._surrogate = surrogate
         self._chunker, self._size_for = surrogate.chunker, surrogate.size_for
         fusing: list[Part] = [view for view in self._views if view.fuses]
         self._fused = math.prod(view.copies for view in fusing)
@@ -39,14 +40,22 @@ class SurrogateGradient:
             place *= part.copies
 
     def probe(self, part: Part, state: State) -> Probe:
-        return Probe(self.fast, [site for tap, site in self._taps if tap is part], state)
+        def losses(logits: Tensor) -> Tensor:
+            image = torch.arange(len(state.clean), device=logits.device)
+            return self._objective.losses(logits, image, state)
+
+        sites = [site for tap, site in self._taps if tap is part]
+        return Probe(self._surrogate, self.fast, sites, state, losses)
 
     def __call__(self, images: Tensor, state: State) -> Tensor:
         count = len(images)
         totals = torch.zeros_like(images), images.new_zeros(count), images.new_zeros(count)
         work = partial(self._chunk, images.detach(), state)
         # Rows run through the batch once for each copy, so every image's sum has the same order.
-        for chunk, found in self._chunker.map(work, count * self._copies):
+        for chunk, found, learned in self._chunker.map(work, count * self._copies):
+            for parameter, slope in learned:
+                earlier = 0 if parameter.grad is None else parameter.grad
+                parameter.grad = slope / self._copies + earlier
             for start in range(chunk.start - chunk.start % count, chunk.stop, count):
                 low, high = max(start, chunk.start), min(start + count, chunk.stop)
                 for total, rows in zip(totals, found, strict=True):
@@ -57,7 +66,9 @@ class SurrogateGradient:
         gradient, state.loss, state.margin = (total.div_(self._copies) for total in totals)
         return gradient
 
-    def _chunk(self, images: Tensor, state: State, chunk: slice) -> tuple[slice, list[Tensor]]:
+    def _chunk(
+        self, images: Tensor, state: State, chunk: slice
+    ) -> tuple[slice, list[Tensor], list[tuple[Tensor, Tensor]]]:
         fused, entries = self._fused, chunk.stop - chunk.start
         numbers = torch.arange(chunk.start * fused, chunk.stop * fused, device=images.device)
         image = numbers // fused % len(images)
@@ -70,11 +81,12 @@ class SurrogateGradient:
         labels = state.labels[scored]
         losses = feature_losses or [self._objective.losses(logits, scored, state)]
         loss = torch.stack([each.view(entries, -1).mean(1) for each in losses]).sum(0)
-        (gradient,) = gradients(loss, [inputs])
+        parameters = state.parameters()
+        gradient, *slopes = gradients(loss, [inputs, *parameters])
         if fused > 1:
             gradient = gradient.unflatten(0, (entries, fused)).sum(1)
         margins = margin(logits.detach(), labels, state.targeted).view(entries, -1).mean(1)
-        return chunk, [gradient, loss.detach(), margins]
+        return chunk, [gradient, loss.detach(), margins], [*zip(parameters, slopes, strict=True)]
 
     def _forward(self, images: Tensor, rows: Callable[..., Rows]) -> tuple[Tensor, list[Tensor]]:
         """The logits, and a feature objective's losses at each of its sites."""

@@ -31,6 +31,9 @@ ATTACKS.add("bsr", "attacks.views.blocks:BSR", "Twenty copies in shuffled, rotat
 ATTACKS.add(
     "ops", "attacks.views.operators:OPS", "Two hundred noisy copies through chains of operators."
 )
+ATTACKS.add(
+    "decowa", "attacks.views.warping:DeCoWA", "Twenty smooth warps, each tuned to keep the class."
+)
 ATTACKS.add("affine", "attacks.views.resizing:Affine", "Random shrinking, shifting and turning.")
 ATTACKS.add("jitter", "attacks.views.noise:Jitter", "Random noise, channel gains and fading.")
 ATTACKS.add(
@@ -82,6 +85,7 @@ ATTACKS.add(
     "attacks.recipes:cfm",
     "For targeted attacks: the logit loss, with another image's features mixed in.",
 )
+ATTACKS.add("ftm", "attacks.recipes:ftm", "For targeted attacks: cfm, with learned features added.")
 ATTACKS.add(
     "strong-10",
     "attacks.recipes:strong_10",

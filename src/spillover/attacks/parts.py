@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from spillover.attacks.probe import Probe
 from spillover.attacks.state import Pool, Rows, State
 from spillover.models.sites import Site
 from spillover.models.surrogate import Surrogate
 from spillover.support.specs import Count, setting_names
+from spillover.threats.base import Threat
 
 __all__ = [
     "Cascade",
@@ -34,6 +35,7 @@ __all__ = [
     "Tap",
     "Update",
     "View",
+    "Whole",
 ]
 
 Gradient = Callable[[Tensor], Tensor]
@@ -46,6 +48,7 @@ class Part:
     order: ClassVar[int] = 0
     """Parts of one kind apply from the lowest order to the highest, and else as they were named."""
     linf_only: ClassVar[bool] = False
+    """Whether it is refused under any other threat."""
     fewest_samples: ClassVar[int] = 1
     """Below this value of `sample_setting`, it would no longer be the same method."""
 
@@ -68,8 +71,20 @@ class Part:
         return 0
 
     @property
+    def refreshing(self) -> int:
+        """The gradient passes that `refresh` takes."""
+        return 0
+
+    @property
     def needs_pool(self) -> bool:
+        """Whether it mixes in, or calibrates on, the images of `state.pool`."""
         return False
+
+    def unfit_for(self, threat: type[Threat]) -> str | None:
+        """Why it cannot work under this threat, if it cannot."""
+        return (
+            "works within an L∞ budget only" if self.linf_only and not threat.each_pixel else None
+        )
 
     def conflict(self, other: "Part") -> str | None:
         """Why it makes no sense to join this part to `other`, if it does not."""
@@ -83,7 +98,10 @@ class Part:
         """Runs once before the first step, and leaves its findings in `state.memory`."""
 
     def refresh(self, probe: Probe, state: State) -> None:
-        """Like `prepare`, but before every step."""
+        """Like `prepare`, but before every step.
+
+        Tensors in `state.memory` that require a gradient hold that of the last step in `grad`.
+        """
 
 
 class View(Part, ABC):
@@ -170,6 +188,20 @@ class Query(Part, ABC):
 
     @abstractmethod
     def __call__(self, scores: Scores, state: State) -> Tensor: ...
+
+
+class Whole(Part, ABC):
+    """A whole attack with a loop of its own, which is handed the surrogate as a torch module."""
+
+    def conflict(self, other: Part) -> str | None:
+        return "it has a loop of its own"
+
+    @abstractmethod
+    def with_passes(self, passes: int) -> "Whole":
+        """The same attack, to be calibrated to this cost."""
+
+    @abstractmethod
+    def __call__(self, model: nn.Module, state: State) -> Tensor: ...
 
 
 class Cascade(Part, ABC):

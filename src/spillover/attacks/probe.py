@@ -1,19 +1,23 @@
 """What a part may ask of the surrogate while it prepares."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from spillover.attacks.state import State
+from spillover.models.counted import CountedModule
 from spillover.models.fast.accelerate import FastNetwork
 from spillover.models.sites import Site
+from spillover.models.surrogate import Surrogate
 from spillover.support.errors import InputError
 
 Features = dict[Site, Tensor]
 Score = Callable[[Tensor], Tensor]
+_MODEL = "probe.model"
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,27 @@ class Probe:
     A `score` turns the logits into one value an image.
     """
 
+    surrogate: Surrogate
     fast: FastNetwork
     sites: Sequence[Site]
     state: State
+    losses: Score
+    """The recipe's objective, from the batch's logits."""
+
+    @property
+    def model(self) -> nn.Module:
+        """The surrogate as a module that can be differentiated twice, or behind a generator."""
+        state, spent = self.state, 0.0
+
+        def tally(passes: float) -> None:
+            nonlocal spent
+            before, spent = spent, spent + passes / len(state.clean)
+            state.passes += math.floor(spent + 1e-6) - math.floor(before + 1e-6)
+
+        if _MODEL not in state.memory:
+            state.memory[_MODEL] = CountedModule(self.surrogate, tally)
+        model: nn.Module = state.memory[_MODEL]
+        return model
 
     @torch.no_grad()
     def features(self, images: Tensor) -> Features:

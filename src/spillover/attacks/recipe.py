@@ -22,6 +22,7 @@ from spillover.attacks.parts import (
     Tap,
     Update,
     View,
+    Whole,
 )
 from spillover.attacks.through import Through
 from spillover.models.sites import Site
@@ -31,7 +32,7 @@ from spillover.support.specs import SMALL, Positive, configure, setting_names
 
 LOOP = "loop"
 Calibration = dict[str, dict[str, Any]]
-_KINDS = View | Tap | Objective | FeatureObjective | Estimator | Update | Search | Query | Cascade
+_KINDS = (View, Tap, Objective, FeatureObjective, Estimator, Update, Search, Query, Whole, Cascade)
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Recipe:
             if not isinstance(part, _KINDS):
                 raise InputError(
                     f"{part!r} is not an attack. Give a Recipe, or an instance of one of the kinds "
-                    "of part in spillover.attacks.parts, such as View."
+                    "of part in spillover.attacks.parts, such as View, or a function "
+                    "(model, images, labels, eps)."
                 )
         for part, other in permutations(self.parts, 2):
             if part.name == other.name:
@@ -107,6 +109,10 @@ class Recipe:
         return next(iter(self._of_kind(Query)), None)
 
     @property
+    def whole(self) -> Whole | None:
+        return next(iter(self._of_kind(Whole)), None)
+
+    @property
     def cascade(self) -> Cascade | None:
         return next(iter(self._of_kind(Cascade)), None)
 
@@ -134,7 +140,10 @@ class Recipe:
 
     @property
     def cost(self) -> float:
-        """The gradient passes for each image and network; a query counts as half of one."""
+        """The gradient passes for each image and network; a query counts as half of one.
+
+        A `Whole` attack's is known only once it has run, so this is a guess at it.
+        """
         if self.query:
             return self.query.queries / 2
         if self.cascade:
@@ -143,7 +152,8 @@ class Recipe:
 
     @property
     def _passes_a_step(self) -> int:
-        return self.copies * math.prod(estimator.calls for estimator in self.estimators)
+        gradients = math.prod(estimator.calls for estimator in self.estimators)
+        return self.copies * gradients + sum(part.refreshing for part in self.parts)
 
     @property
     def _preparation(self) -> int:
@@ -165,7 +175,8 @@ class Recipe:
     @property
     def owners(self) -> dict[str, Any]:
         """What has settings, by the name that qualifies them."""
-        return {LOOP: self.schedule} | {part.name: part for part in self.parts}
+        loop = {} if self.whole else {LOOP: self.schedule}
+        return loop | {part.name: part for part in self.parts}
 
     def check_size(self) -> None:
         """Refuse a cost beyond the limits, which the parts may reach only together."""
@@ -193,6 +204,8 @@ class Recipe:
             raise InputError(f"passes must be a whole number from 1 to {limits.MOST_PASSES:,}.")
         if self.query:
             raise InputError(f"{self.query.name} takes no gradients. Set queries, not passes.")
+        if self.whole:
+            return Recipe((self.whole.with_passes(passes),))
         if self.cascade:
             raise InputError(
                 f"{self.cascade.name} stops when an image is fooled, so its passes vary."

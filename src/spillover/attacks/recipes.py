@@ -10,7 +10,7 @@ from spillover.attacks.recipe import Recipe, Schedule
 from spillover.attacks.ripple import Ripple
 from spillover.attacks.rivals import Margin
 from spillover.attacks.taps.intermediate import ILA
-from spillover.attacks.taps.mixing import CFM, ILPD
+from spillover.attacks.taps.mixing import CFM, FTM, ILPD
 from spillover.attacks.taps.residual import SGM
 from spillover.attacks.taps.transformer import PNA
 from spillover.attacks.updates import TIM, Momentum
@@ -44,6 +44,7 @@ ila = Recipe((ILA(),))
 ilpd = Recipe((ILPD(),), Schedule(steps=100, relative_step=1 / 16))
 logit = Recipe(_LOGIT, _LOGIT_STEPS)
 cfm = Recipe(_CFM, _LOGIT_STEPS)
+ftm = Recipe((FTM(), *_CFM[1:]), _LOGIT_STEPS)
 strong_10 = _strong(steps=10)
 strong_50 = _strong(steps=50)
 strong_200 = _strong(steps=50, copies=4)

@@ -34,11 +34,10 @@ class Square(Query):
     p: Probability = 0.8
 
     def __call__(self, scores: Scores, state: State) -> Tensor:
-        clean, threat = state.clean, state.threat
-        moves = (
-            square_moves.Flat(threat.eps) if threat.each_pixel else square_moves.Bumps(threat.eps)
-        )
-        height, width = clean.shape[2:]
+        clean, threat, ball = state.clean, state.threat, state.threat.pattern_ball
+        moves = square_moves.Flat(ball.eps) if ball.each_pixel else square_moves.Bumps(ball.eps)
+        covered = threat.under_pattern(clean)
+        height, width = covered.shape[2:]
         lost = torch.zeros(len(clean), device=clean.device)
         state.queries = asked = torch.zeros_like(lost, dtype=torch.int64)
 
@@ -51,7 +50,7 @@ class Square(Query):
             return found, answered
 
         def margin_at(change: Tensor, rows: Tensor) -> Tensor:
-            images, labels = clean[rows].add_(change).clamp_(0, 1), state.labels[rows]
+            images, labels = threat.with_pattern(change, clean, rows), state.labels[rows]
             with rounding(state.may_round):
                 found, answered = margins_of(images, labels)
             if state.may_round and (fooled := found < 0).any():
@@ -60,7 +59,7 @@ class Square(Query):
             asked[rows] += 1
             return found
 
-        changes = moves.first(state.draws.fork("stripes"), threat.channels(clean), clean)
+        changes = moves.first(state.draws.fork("stripes"), threat.channels(clean), covered)
         margins = margin_at(changes, torch.arange(len(clean), device=clean.device))
         informed = torch.zeros_like(margins, dtype=torch.bool)
         for query in range(1, self.queries):
@@ -75,7 +74,7 @@ class Square(Query):
         state.unanswered = (lost > _MOST_LOST * self.queries) & (margins >= 0)
         if self.queries > 1:
             state.dead = ~informed & (margins >= 0)
-        return (clean + changes).clamp_(0, 1)
+        return threat.with_pattern(changes, clean)
 
     def _side(self, query: int, height: int, width: int) -> int:
         share = self.p / 2 ** bisect_left(_HALVINGS, query * 10_000 // self.queries)

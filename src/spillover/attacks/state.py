@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from spillover.models.sites import Site
 from spillover.support.randomness import Draws
@@ -40,6 +41,8 @@ class State:
     step: int = 0
     passes: int = 0
     """Gradient passes so far, for each image."""
+    images: Tensor = field(init=False)
+    """The attacked images as they stand at this step."""
     momentum: Tensor | float = 0.0
     """μm: what momentum carries into this step."""
     loss: Tensor = field(init=False)
@@ -57,10 +60,20 @@ class State:
     memory: dict[str, Any] = field(default_factory=dict)
     """For whatever a part keeps from one step to the next, under its name."""
 
+    def __post_init__(self) -> None:
+        self.images = self.clean
+
+    def parameters(self) -> list[Tensor]:
+        """The tensors in `memory`, and the weights of modules there, that require a gradient."""
+        found = tree_leaves(self.memory)
+        found += [each for m in found if isinstance(m, nn.Module) for each in m.parameters()]
+        learned = (x for x in found if isinstance(x, Tensor) and x.requires_grad and x.is_leaf)
+        return list(dict.fromkeys(learned))
+
     @property
     def pixel_eps(self) -> float:
         """ε for each value: under L2, as if the budget were spread evenly."""
-        return self.threat.per_pixel(self.threat.eps, self.clean)
+        return self.threat.per_pixel(self.threat.reach, self.clean)
 
     @property
     def pixel_step(self) -> float:

@@ -1,13 +1,14 @@
 """Attacking through a defence that the attacker knows."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
 from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.defences.base import Transparent
-from spillover.defences.catalogue import parse_defence
+from spillover.defences.catalogue import is_built_in, parse_defence
 from spillover.support.errors import InputError
 
 
@@ -23,15 +24,16 @@ class Through(View):
     Circumventing Defenses to Adversarial Examples".
     """
 
-    defence: str | None = None
+    defence: Any = None
     draws: Copies = 4
 
     # A defence stands directly in front of the network.
     order = 1
 
     def __post_init__(self) -> None:
-        if self.defence is not None:
-            _ = self._defence
+        if self.defence is not None and not is_built_in(defence := self._defence):
+            # Once, so that the user's file is not run again at each pass.
+            object.__setattr__(self, "defence", defence)
 
     @property
     def _defence(self) -> Transparent:

@@ -31,16 +31,21 @@ def read_baseline(path: Path, out: RunFolder) -> Baseline:
 def check_comparable(study: Study) -> None:
     if not (baseline := study.attached("audit").baseline):
         return
-    if (baseline.size, baseline.norm) != (study.size, study.norm):
+    if (baseline.size, baseline.norm) != (study.size, _threat(study.norm, study.universal)):
         raise InputError(
             f"The baseline was attacked in {baseline.norm} at {baseline.size[0]} × "
-            f"{baseline.size[1]} pixels, and this audit would not be. Give the same --size."
+            f"{baseline.size[1]} pixels, and this audit would not be. Give the same threat and "
+            "--size."
         )
     if lacking := [eps for eps in study.budgets if eps not in baseline.held]:
         raise InputError(
             f"The baseline has no results at ε = {spell_eps(lacking[0], study.norm)}. Give the "
             "same --eps to both audits."
         )
+
+
+def _threat(norm: str, universal: bool) -> str:
+    return f"universal {norm}" if universal else norm
 
 
 def against_baseline(results: Results) -> pd.DataFrame:
@@ -74,7 +79,7 @@ def _outcomes_of(results: Results, complete: bool = True) -> Baseline:
         folder=results.folder.path.name,
         complete=complete,
         size=results.manifest.size,
-        norm=results.manifest.norm,
+        norm=_threat(results.manifest.norm, results.manifest.study.get("universal", False)),
         images=[digest[:16] for digest in listed.digest],
         held=held,
     )

@@ -13,7 +13,7 @@ from spillover.report.findings import margin
 from spillover.report.run import ReportedRun, highest, where
 from spillover.study.store.manifest import NOISE
 from spillover.support.wording import counted, interval, listed, percent, points, signed_interval
-from spillover.threats.budgets import budget
+from spillover.threats.budgets import budget, stated
 from spillover.threats.catalogue import threat_of
 
 _LOWER_BOUND = "These rates are a lower bound, and never proof of robustness."
@@ -89,7 +89,8 @@ def _against_baseline(run: ReportedRun, audit: AuditRecord) -> Iterator[str]:
         return
     if verdict.worse:
         budgets = listed([budget(eps, run.manifest.norm) for eps in verdict.worse], _MOST_NAMES)
-        yield f"The gate fails: it is measurably worse than its baseline at ε = {budgets}."
+        where_at = f"{threat_of(run.manifest.norm).symbol} = {budgets}"
+        yield f"The gate fails: it is measurably worse than its baseline at {where_at}."
     elif verdict.gate == "pass":
         yield "It is not measurably worse than its baseline."
     changes = [
@@ -126,10 +127,11 @@ def _exposure(run: ReportedRun) -> Iterator[str]:
         "the share of those that some attack or control fools (with a 95% interval), is "
         f"{listed(rates, _MOST_NAMES)}."
     )
-    meaning = "is the most that any pixel may change"
-    if not threat_of(manifest.norm).each_pixel:
-        meaning = f"bounds the {threat_of(manifest.norm).label} length of the change"
-    yield "ε {}, in images of {} × {} pixels.".format(meaning, *manifest.size)
+    threat = threat_of(manifest.norm)
+    subject = threat.symbol if threat.is_ball else f"The {threat.symbol}"
+    yield "{} {}, in images of {} × {} pixels.".format(subject, threat.meaning(), *manifest.size)
+    if manifest.study.get("universal"):
+        yield "Each attack makes one change for all images, from other images than these."
 
 
 def _attackers(run: ReportedRun, worst: Any) -> Iterator[str]:
@@ -146,7 +148,7 @@ def _attackers(run: ReportedRun, worst: Any) -> Iterator[str]:
         f"{percent(row.success_rate)}% {access[row.attacker]}"
         for row in rows[rows.attacker.isin(list(access))].itertuples()
     ]
-    yield f"At ε = {budget(worst.eps, run.manifest.norm)}, an attacker gets {'; '.join(reached)}."
+    yield f"At {stated(worst.eps, run.manifest.norm)}, an attacker gets {'; '.join(reached)}."
 
 
 def _noise(run: ReportedRun, worst: Any) -> Iterator[str]:

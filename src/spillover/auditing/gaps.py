@@ -6,7 +6,9 @@ from spillover.auditing.access import Access
 from spillover.auditing.record import PLAIN_MODULE, Gap
 
 
-def foreseen_gaps(name: str, access: Access, queries: int, usual_queries: int) -> Iterator[Gap]:
+def foreseen_gaps(
+    name: str, access: Access, queries: int, usual_queries: int, universal: bool
+) -> Iterator[Gap]:
     if access.random and not access.gradients:
         yield Gap(
             cause=f"{name} gives random answers, which mislead these attacks.",
@@ -29,6 +31,11 @@ def foreseen_gaps(name: str, access: Access, queries: int, usual_queries: int) -
             cause=f"{name} holds its weights but gives no gradients ({access.why_no_gradients}), "
             "so no white-box attack ran.",
             remedy="Audit the same weights as a torch module that gives gradients.",
+        )
+    elif universal:
+        yield Gap(
+            cause=f"{name} gives no gradients, so a universal change could only be transferred.",
+            remedy="Audit it as a torch module, or without --universal.",
         )
     elif not access.scores:
         yield Gap(

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,13 @@ from spillover.study.settings.study import Study
 from spillover.support.errors import InputError
 from spillover.support.naming import as_list, by_name
 from spillover.support.user_code.neighbours import forget_neighbours
+from spillover.threats.catalogue import threat_of
 
 OTHER_SURROGATE, SURROGATE_SIZE = "resnet34.a1_in1k", (224, 224)
 
 _SIZES_CHECKED, _IMAGES_TRIED = 256, 8
 _ALWAYS_UNTESTED = (
-    "Changes that a budget on each pixel does not cover: patches, rotations, crops and printing.",
+    "Changes that this budget does not cover, such as {}, rotations, crops and printing.",
     "Attacks on the training data.",
 )
 _MAY_HAVE_SEEN = (
@@ -76,10 +78,16 @@ def planned(
             "images in folders named after their classes, or name labelled ones with --train."
         )
 
-    untested = list(_ALWAYS_UNTESTED)
+    is_ball = threat_of(study.norm).is_ball
+    other = "patches" if is_ball else "faint changes to all pixels"
+    untested = [sentence.format(other) for sentence in _ALWAYS_UNTESTED]
     if training is None:
         untested.append(_MAY_HAVE_SEEN)
-    if training is None and images.labelled and (access.twins or not access.imagenet):
+    if (
+        training is None
+        and images.labelled
+        and (access.twins or study.universal or not access.imagenet)
+    ):
         training, images = stratified_split(images)
     effort = Effort(size, access)
     (usual,) = study.named_surrogates
@@ -90,13 +98,18 @@ def planned(
     queries, budgets = queries or effort.queries, len(study.budgets)
     limit = study.limit or max(effort.within_cap(effort.images, queries, budgets), at_least)
     white_box = effort.white_box(min(limit, len(images)), budgets)
+    white_box = replace(white_box, fab=white_box.fab and is_ball)
     attackers = Attackers(name, access, study, next(iter(chosen)), queries, white_box)
     probes = list(attackers.probes())
     untested += attackers.untested()
     if (left := len(images) - limit) > 0:
         untested.append(f"The other {left:,} images. --limit sets how many are used.")
     attacks = study.named_attacks
-    if access.hand_crafted and list(attacks) == [TRANSFER_ATTACK]:
+    if (
+        access.hand_crafted
+        and threat_of(study.norm).each_pixel
+        and list(attacks) == [TRANSFER_ATTACK]
+    ):
         attacks[HAND_CRAFTED_ATTACK] = HAND_CRAFTED_ATTACK
     helpers = dict.fromkeys([*chosen, *(probe.model for probe in probes)])
     choices = {
@@ -119,7 +132,7 @@ def planned(
             target=name,
             untested=untested,
             remarks=list(attackers.remarks()),
-            gaps=list(foreseen_gaps(name, access, queries, effort.queries)),
+            gaps=list(foreseen_gaps(name, access, queries, effort.queries, study.universal)),
             scores_only=not access.weights,
             available=len(images),
         ),

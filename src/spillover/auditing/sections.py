@@ -16,7 +16,7 @@ from spillover.report.run import ReportedRun, where
 from spillover.report.sections.transfer import around, transfer_tables
 from spillover.study.store.manifest import NOISE
 from spillover.support.wording import number, percent, points, signed_interval
-from spillover.threats.budgets import budget
+from spillover.threats.budgets import budget, stated
 
 _ATTACKERS = {ANY: "any attack or control", NOISE: "plain noise"}
 
@@ -50,7 +50,7 @@ def _exposure_table(run: ReportedRun) -> Iterator[Table]:
     lines: dict[str, dict[str, Cell]] = {}
     shares = {}
     for row in exposure.itertuples():
-        column = f"ε = {budget(row.eps, run.manifest.norm)}"
+        column = stated(row.eps, run.manifest.norm)
         own_n = f"n = {row.n_correct:,}" if row.n_correct < exposure.n_correct.max() else ""
         cell = rate_cell(row.success_rate, row.success_low, row.success_high, own_n)
         heat = None if math.isnan(row.success_rate) else row.success_rate

@@ -27,7 +27,9 @@ def audit_study(
     Without a `limit` among them, the audit uses `at_least` this many images. `begin` readies the
     target's source for the command.
     """
-    study = checked_audit(target, data, fail_above=fail_above, **settings)
+    # A universal audit may take its training images from the data, which only planning can tell.
+    stand_in = {"train": data} if settings.get("universal") else {}
+    study = checked_audit(target, data, fail_above=fail_above, **settings, **stand_in)
     # Here, so that the command line can check its options without waiting for torch.
     from spillover.auditing.planning import planned
 
@@ -42,6 +44,8 @@ def checked_audit(
     if fail_above is not None and not 0 <= fail_above <= 1:
         raise InputError(f"--fail-above is a rate from 0 to 1, such as 0.2, not {fail_above:g}.")
     defaults = {"eps": BUDGETS, "defences": MITIGATIONS, "attacks": [TRANSFER_ATTACK]}
+    if settings.get("patch") is not None:
+        del defaults["eps"]
     study = Study(data=data, surrogates=[SURROGATE], targets=target, **defaults | settings)
     if len(study.named_targets) != 1:
         raise InputError("An audit has one target. To compare several, use `spillover run`.")

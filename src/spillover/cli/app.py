@@ -16,6 +16,7 @@ import typer
 from spillover import __version__
 from spillover.cli import options as opt
 from spillover.cli.repeats import SingleValues
+from spillover.cli.table import table
 from spillover.cli.verify import verify
 from spillover.support.errors import InputError, ModelError, printable
 
@@ -68,7 +69,11 @@ def run(
     targets: opt.Targets = None,
     attacks: opt.Attacks = None,
     eps: opt.Eps = None,
+    patch: opt.Patch = None,
+    universal: opt.Universal = None,
+    hold_out: opt.HoldOut = None,
     defences: opt.Defences = None,
+    measures: opt.Measures = None,
     controls: opt.Controls = None,
     seeds: opt.Seeds = None,
     size: opt.Size = None,
@@ -97,12 +102,13 @@ def run(
     Options override the study file. Running a command again does only what is missing.
     """
     given = {name: value for name, value in locals().items() if value is not None}
-    from spillover.study.settings.files import load_study, parse_swaps
+    from spillover.study.settings.files import load_studies, parse_swaps
 
     del given["out"]
     given["swap"] = parse_swaps(swap or [])
-    loaded = load_study(given.pop("study", None), **given)
-    _run_and_print(lambda api: api.run(loaded, out, command=_as_typed() if study else None), out)
+    studies = load_studies(given.pop("study", None), **given)
+    typed = _as_typed() if study else None
+    _run_and_print(lambda api: [api.run(each, out, command=typed) for each in studies][-1], out)
 
 
 @command()
@@ -122,6 +128,8 @@ def audit(
         ),
     ] = None,
     eps: Annotated[opt.Names, typer.Option(metavar="E", help="A budget, such as 8/255.")] = None,
+    patch: opt.Patch = None,
+    universal: opt.Universal = None,
     defences: opt.Defences = None,
     surrogates: opt.Surrogates = None,
     queries: Annotated[
@@ -141,12 +149,13 @@ def audit(
     given = {name: value for name, value in locals().items() if value is not None}
     from spillover.auditing.settings import checked_audit
 
-    planned_later = "out", "surrogates", "queries", "baseline"
+    planned_later = "out", "surrogates", "queries", "baseline", "universal"
     checked_audit(**{name: value for name, value in given.items() if name not in planned_later})
     _run_and_print(lambda api: api.audit(**given, command=_as_typed()), out)
 
 
 command()(verify)
+command()(table)
 
 
 def _as_typed() -> str:
@@ -173,6 +182,7 @@ def _run_and_print(work: Callable[[Any], Any], out: Path) -> NoReturn:
     print(f"\nReport: {printable(str(out / 'report.html'))}")
     gate = results.verdict.gate if results.manifest.attached("audit") else None
     if failure:
+        _print_traces(*failure.traces)
         _stop(f"Error: {failure}", GATE_STATUSES.get(gate) or MODEL_FAILED)
     sys.exit(GATE_STATUSES.get(gate, 0))
 
@@ -233,6 +243,11 @@ def list_names(
     print_listing([kind] if kind else ["attacks", "defences", "presets"])
 
 
+def _print_traces(*traces: str) -> None:
+    for line in "".join(traces).splitlines():
+        print(printable(line), file=sys.stderr)
+
+
 def _stop(message: str, status: int) -> NoReturn:
     print(printable(message), file=sys.stderr)
     sys.exit(status)
@@ -246,10 +261,11 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Sloppy EXIF tags.
     try:
         app(prog_name="spillover")
-    except InputError as error:
-        _stop(f"Error: {error}", BAD_INPUT)
-    except ModelError as error:
-        _stop(f"Error: {error}", MODEL_FAILED)
+    except (InputError, ModelError) as error:
+        from spillover.support.user_code.faults import own_traceback
+
+        _print_traces(own_traceback(error))
+        _stop(f"Error: {error}", BAD_INPUT if isinstance(error, InputError) else MODEL_FAILED)
     except OSError as error:
         _stop(f"Error: {error}. Check the path, and the free space there. {_RESUME}", BAD_INPUT)
     except Exception:

@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 Names = list[str] | None
 
-StudyFile = Annotated[str | None, Argument(metavar="[STUDY.toml | PRESET]", show_default=False)]
+StudyFile = Annotated[
+    str | None, Argument(metavar="[STUDY.toml | PRESET | manifest.json]", show_default=False)
+]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
 Data = Annotated[str | None, Option(metavar="PATH", help="The images to attack, with labels.")]
 Train = Annotated[str | None, Option(metavar="PATH", help="Images to fit and fine-tune on.")]
@@ -15,6 +17,18 @@ Surrogates = Annotated[Names, Option("--surrogate", metavar="M", help="A network
 Targets = Annotated[Names, Option("--target", metavar="M", help="A model to score.")]
 Attacks = Annotated[Names, Option("--attack", metavar="A", help="An attack; by default mi-fgsm.")]
 Eps = Annotated[Names, Option(metavar="E", help="A budget; by default 16/255.")]
+Patch = Annotated[
+    Names, Option(metavar="SHARE", help="In place of --eps: a square on this share of the area.")
+]
+Universal = Annotated[
+    bool | None, Option("--universal", help="Make one change for all images, from --train.")
+]
+HoldOut = Annotated[
+    bool | None, Option("--hold-out", help="Craft on all surrogates but one, for each in turn.")
+]
+Measures = Annotated[
+    Names, Option("--measure", metavar="V", help="Also measure visibility: lpips or file.py:name.")
+]
 Defences = Annotated[Names, Option("--defence", metavar="D", help="Also score behind a defence.")]
 Controls = Annotated[
     Names, Option("--control", metavar="C", help="`shuffled` moves perturbations between images.")

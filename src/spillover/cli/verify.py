@@ -12,7 +12,12 @@ VIOLATION = 1
 def verify(
     clean: Annotated[str, typer.Option(metavar="PATH", help="The original images.")],
     adversarial: Annotated[str, typer.Option(metavar="PATH", help="The changed images.")],
-    eps: Annotated[str, typer.Option(metavar="E", help="The budget, such as 16/255.")],
+    eps: Annotated[
+        str | None, typer.Option(metavar="E", help="The budget, such as 16/255.")
+    ] = None,
+    patch: Annotated[
+        str | None, typer.Option(metavar="SHARE", help="In its place: the area of a square.")
+    ] = None,
     norm: opt.Norm = None,
     targets: opt.Targets = None,
     targeted: Annotated[
@@ -40,7 +45,8 @@ def verify(
         clean,
         adversarial,
         eps,
-        norm=(norm or "linf").lower(),
+        norm=norm and norm.lower(),
+        patch=patch,
         targets=targets or (),
         targeted=targeted,
         size=size,

@@ -80,6 +80,17 @@ def _about_the_attacks(run: ReportedRun) -> Iterator[str]:
                 f"{row.dead_gradients:,} of {row.n:,} images (on {row.surrogate}). The attack "
                 "failed there, which says nothing about robustness."
             )
+    if clipped := [record for record in run.manifest.sets if record.clipped]:
+        names, most = [*dict.fromkeys(s.attack for s in clipped)], max(s.clipped for s in clipped)
+        yield (
+            f"Images left outside the budget by {listed(names)} were clipped to it, at most "
+            f"{most:,} in one set. The results are those of the clipped images."
+        )
+    if unknown := [s.attack for s in run.manifest.sets if s.gradient_passes is None]:
+        yield (
+            f"The cost of {listed([*dict.fromkeys(unknown)])} is unknown: no call reached the "
+            "surrogate that it was handed."
+        )
     best = run.white_box.groupby("target", sort=False).success_rate.max()
     if not run.is_verdict and (names := list(best[best < _WEAK_WHITE_BOX].index)):
         yield (

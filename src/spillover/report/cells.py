@@ -42,6 +42,10 @@ def difference_cell(row: Any) -> Cell:
     return Cell(points(row.difference), (signed_interval(row.low, row.high), outcome))
 
 
+def passes_in_words(passes: float) -> str:
+    return "unknown" if pd.isna(passes) else f"{passes:,.0f}"
+
+
 def target_name(row: Any) -> str:
     return f"{row.target} (white-box)" if row.white_box else str(row.target)
 
@@ -56,3 +60,13 @@ def accuracy_cell(row: Any) -> Cell:
 
 def filled(candidates: list[Table]) -> list[Table]:
     return [table for table in candidates if table.rows and table.columns]
+
+
+def mark_best(lines: list[list[Cell]]) -> None:
+    """Mark the highest success in each column, unless all are equal as printed."""
+    for position, column in enumerate(zip(*lines, strict=True)):
+        rated = [cell for cell in column if cell.heat is not None]
+        if len({cell.value for cell in rated}) > 1:
+            top = max(rated, key=lambda cell: cell.heat or 0).value
+            for line in lines:
+                line[position] = line[position]._replace(best=line[position].value == top)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
@@ -22,7 +23,7 @@ _FILES = {
     "latex": "tables.tex",
     "junit": "junit.xml",
 }
-_FIGURES, _TABLES = "figures", "tables"
+_FIGURES, _TABLES, _LATEX = "figures", "tables", "latex"
 _BESIDE = {"csv": [_TABLES], "junit": []}
 _LISTING = f"{_FIGURES}/.exported"
 
@@ -38,6 +39,8 @@ def save_run_outputs(results: Results) -> None:
     folder = results.folder.path
     before = _exported_files(folder)
     wanted = {_FILES["csv"], _FILES["html"], *(name.partition("/")[0] for name in before)}
+    if _LATEX in wanted:
+        wanted.add(_FILES["latex"])
     if (folder / _FIGURES).is_dir():
         wanted.add(_FIGURES)
     contents = dict(_contents(ReportedRun.of(results), wanted))
@@ -79,7 +82,15 @@ def _contents(run: ReportedRun, wanted: Collection[str]) -> Iterator[tuple[str, 
         yield _FILES["markdown"], markdown.document(run, outline, _FIGURES)
     if _FILES["latex"] in wanted:
         tables = [table for section in outline for table in section.tables]
-        yield _FILES["latex"], latex.document(tables, opening(run) if run.is_verdict else None)
+        name = run.results.folder.path.resolve().name
+        yield (
+            _FILES["latex"],
+            latex.document(tables, opening(run) if run.is_verdict else None, name),
+        )
+        doubted = [replace(t, caption=f"{t.caption} {run.doubt or ''}".strip()) for t in tables]
+        yield from (
+            (f"{_LATEX}/{key}.tex", text) for key, text in latex.files(doubted, name).items()
+        )
     for section in outline if _FIGURES in wanted else ():
         for chart in [*section.stand_ins, *section.charts]:
             yield f"{_FIGURES}/{chart.name}.pdf", chart.render("pdf")
@@ -91,12 +102,15 @@ def _exported_files(folder: Path) -> set[str]:
     listing = folder / _LISTING
     listed = listing.read_text().split() if listing.is_file() else []
     tables = [f"{_TABLES}/{name}.csv" for name in csv.summary_names()]
-    figures = [name for name in listed if re.fullmatch(rf"{_FIGURES}/[\w-]+\.(pdf|png)", name)]
+    ours = rf"{_FIGURES}/[\w-]+\.(pdf|png)|{_LATEX}/[\w-]+\.tex"
+    figures = [name for name in listed if re.fullmatch(ours, name)]
     return {name for name in (*_FILES.values(), *tables, *figures) if (folder / name).is_file()}
 
 
 def _write(folder: Path, contents: Mapping[str, str | bytes], kept: Collection[str]) -> None:
     for name, content in contents.items():
         write_atomically(folder / name, content)
-    if figures := sorted(name for name in {*kept, *contents} if name.startswith(_FIGURES)):
+    if figures := sorted(
+        name for name in {*kept, *contents} if name.startswith((_FIGURES, _LATEX))
+    ):
         write_atomically(folder / _LISTING, "\n".join(figures))

@@ -22,10 +22,9 @@ def budget_axis(run: ReportedRun) -> tuple[dict[float, str], str]:
     """Its ticks and its label."""
     norm = run.manifest.norm
     ticks = {eps: budget(eps, norm).removesuffix("/255") for eps in spaced(run.budgets)}
-    return (
-        ticks,
-        f"Budget ε ({threat_of(norm).label}{', in 255ths' if threat_of(norm).each_pixel else ''})",
-    )
+    if not (threat := threat_of(norm)).is_ball:
+        return ticks, f"The {threat.label}'s share of the area"
+    return ticks, f"Budget ε ({threat.label}{', in 255ths' if threat.each_pixel else ''})"
 
 
 def rate_of(row: Any) -> Rate:

@@ -6,12 +6,13 @@ from typing import Any
 import pandas as pd
 
 from spillover.analysis.outcomes import Condition
+from spillover.analysis.rates import SUCCESS
 from spillover.analysis.results import Results
 from spillover.report.document import Finding
 from spillover.study.store.manifest import HELD_OUT, NO_DEFENCE
 from spillover.support.registry import REPORTS
 from spillover.support.wording import counted
-from spillover.threats.budgets import budget
+from spillover.threats.budgets import stated
 
 
 class ReportedRun:
@@ -44,7 +45,7 @@ class ReportedRun:
         self.budgets: list[float] = [eps for eps in cells.eps.unique() if eps] or [0.0]
         self.defences: list[str] = list(cells.defence.unique()) or [NO_DEFENCE]
         self.defence = NO_DEFENCE if NO_DEFENCE in self.defences else self.defences[0]
-        self.means = where(results.transfer_means, defence=self.defence).dropna()
+        self.means = where(results.transfer_means, defence=self.defence).dropna(subset=SUCCESS)
         self.strongest = highest(where(self.means, kind="attack"), "success_rate")
         """Its row of `transfer_means`, or None if no attack has a black-box result."""
         self.eps: float = max(self.budgets) if self.strongest is None else self.strongest.eps
@@ -121,7 +122,7 @@ class ReportedRun:
 
     def at(self, eps: float, defence: str = NO_DEFENCE) -> str:
         behind = "" if defence == NO_DEFENCE else f", behind {defence}"
-        return f"at ε = {budget(eps, self.manifest.norm)}{behind}"
+        return f"at {stated(eps, self.manifest.norm)}{behind}"
 
     def labelled(self, caption: str, *, selected: bool = True) -> str:
         """`caption`, with what no table or figure may be read without.

@@ -23,6 +23,7 @@ from spillover.study.units.executors import Work
 from spillover.study.units.fit import FitUnit
 from spillover.study.units.labelling import labelled_by
 from spillover.support.errors import InputError, ModelError
+from spillover.support.user_code.faults import Failure
 
 Models = dict[str, MatchedModel]
 
@@ -45,7 +46,7 @@ def ready_models(
             try:
                 models[name], changed = as_it_answers_now(models[name], setup.images, run.workspace)
             except ModelError as error:
-                run.failures[name] = str(error)
+                run.failures[name] = Failure.of(error)
                 del models[name]
             else:
                 if changed:
@@ -112,7 +113,7 @@ def screen(plan: Plan) -> None:
 
 def check_accuracy(run: Run, plan: Plan, name: str) -> None:
     """Its clean images have been scored."""
-    if name in run.failures:
+    if name in run.failures or (plan.setup.study.hold_out and name in plan.setup.ensembles):
         return
     clean = plan.sets[0]
     (cell,) = (c for c in clean.cells if (c.defence, c.target) == (NO_DEFENCE, name))

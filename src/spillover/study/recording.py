@@ -21,7 +21,7 @@ from spillover.support.registry import ATTACHMENTS
 
 def first_manifest(setup: Setup, command: str) -> Manifest:
     study = setup.study
-    return Manifest(
+    manifest = Manifest(
         study=study.resolved(),
         commands=[command],
         size=setup.size,
@@ -39,6 +39,7 @@ def first_manifest(setup: Setup, command: str) -> Manifest:
         libraries=library_versions(),
         **{name: kind.record(study.attached(name)) for name, kind in ATTACHMENTS.items()},
     )
+    return manifest.but(studies=[study.repeatable()]) if manifest.is_plain else manifest
 
 
 def claim(folder: RunFolder, manifest: Manifest, setup: Setup, earlier: Earlier | None) -> None:

@@ -11,6 +11,7 @@ _MOST_CHOICES_LISTED = 24
 _PACKAGE_OF = {
     "dask": '"dask[distributed]"',
     "hf": "transformers",
+    "lpips": "torchmetrics",
     "onnx": "onnx onnxruntime",
     "skops": "skops",
 }
@@ -28,8 +29,9 @@ def unknown(kind: str, name: str, choices: Iterable[str], hint: str = "") -> Inp
     """The error for a name that is not among `choices`, with the nearest one suggested."""
     choices = list(choices)
     sentences = [f"Unknown {kind} {name!r}."]
-    if nearest := get_close_matches(name.lower(), choices, n=1):
-        sentences.append(f"Did you mean {nearest[0]!r}?")
+    by_lower = {choice.lower(): choice for choice in reversed(choices)}
+    if nearest := get_close_matches(name.lower(), by_lower, n=1):
+        sentences.append(f"Did you mean {by_lower[nearest[0]]!r}?")
     if 0 < len(choices) <= _MOST_CHOICES_LISTED:
         sentences.append(f"Choose from: {', '.join(choices)}.")
     return InputError(" ".join([*sentences, hint]).strip())

@@ -89,6 +89,10 @@ class Draws:
         keys: Tensor = _mix(self._keys ^ _hash(labels))
         return Draws(keys if copy is None else _mix(keys + (copy + 1) * _GOLDEN))
 
+    def seeds(self) -> list[int]:
+        """One for each image, for code that draws from the global generators."""
+        return (self._keys & (1 << 62) - 1).tolist()
+
     def uniform(self, *shape: int, low: float = 0.0, high: float = 1.0) -> Tensor:
         """Float32 values strictly between 0 and 1, stretched to `low` and `high`."""
         keys, first, count = self._keys, self._used + 1, math.prod(shape)

@@ -21,12 +21,49 @@ class Threat(ABC):
 
     label: ClassVar[str]
     each_pixel: ClassVar[bool] = False
-    """Whether ε bounds each value, and so is a number of 8-bit levels. If not, it is a length."""
+    """Whether ε bounds each value, and so is a number of 8-bit levels."""
+    is_ball: ClassVar[bool] = True
+    """Whether ε is a radius. If not, it is a share of the image."""
+    symbol: ClassVar[str] = "ε"
+
+    @classmethod
+    def meaning(cls) -> str:
+        """What the budget does, as the end of a sentence."""
+        if cls.each_pixel:
+            return "is the most that any pixel may change"
+        return f"bounds the {cls.label} length of the change"
+
+    @property
+    def reach(self) -> float:
+        """The length that steps are measured against."""
+        return self.eps
+
+    def placed(self, images: Tensor, draws: Draws) -> Threat:
+        """The threat to this batch, if it differs from image to image."""
+        return self
+
+    # A pattern is a change apart from any image, as a universal attack or Square searches for.
+
+    @property
+    def pattern_ball(self) -> Threat:
+        """What bounds a pattern."""
+        return self
+
+    def under_pattern(self, images: Tensor) -> Tensor:
+        """The part of each image, or of its gradient, that a pattern covers."""
+        return images
+
+    def with_pattern(self, pattern: Tensor, clean: Tensor, rows: Any = slice(None)) -> Tensor:
+        """The batch's `rows`, each with the pattern or with its own."""
+        return (clean[rows] + pattern).clamp_(0, 1)
+
+    def confined(self, pattern: Tensor) -> Tensor:
+        return self.pattern_ball._confine(pattern)
 
     @staticmethod
     @abstractmethod
     def size(change: NDArray[Any]) -> float:
-        """The norm of one image's change."""
+        """What ε bounds, for one image's H×W×C change."""
 
     @abstractmethod
     def steepest(self, direction: Tensor) -> Tensor:

@@ -23,6 +23,27 @@ class Grey(Threat):
     def each_pixel(self) -> bool:  # type: ignore[override]
         return self.ball.each_pixel
 
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return self.ball.label
+
+    @property
+    def reach(self) -> float:
+        return self.ball.reach
+
+    def placed(self, images: Tensor, draws: Draws) -> Threat:
+        return Grey(self.eps, self.ball.placed(images, draws))
+
+    @property
+    def pattern_ball(self) -> Threat:
+        return Grey(self.ball.pattern_ball.eps, self.ball.pattern_ball)
+
+    def under_pattern(self, images: Tensor) -> Tensor:
+        return self.ball.under_pattern(images)
+
+    def with_pattern(self, pattern: Tensor, clean: Tensor, rows: Any = slice(None)) -> Tensor:
+        return self.ball.with_pattern(pattern, clean, rows)
+
     def size(self, change: NDArray[Any]) -> float:  # type: ignore[override]
         return self.ball.size(change[..., :1])
 
@@ -33,7 +54,7 @@ class Grey(Threat):
         return 1
 
     def allowed(self, direction: Tensor) -> Tensor:
-        return _in_one_channel(lambda channel: channel, direction)
+        return _in_one_channel(self.ball.allowed, direction)
 
     def steepest(self, direction: Tensor) -> Tensor:
         return _in_one_channel(self.ball.steepest, direction)
@@ -68,7 +89,8 @@ def threats_by_image(
     `eps` bounds the change to as many `channels` as the caller gets back.
     """
     grey = (images == images[:, :1]).flatten(1).all(1)
-    in_one = eps if threat_of(norm).each_pixel else eps / math.sqrt(channels)
+    is_a_length = threat_of(norm).is_ball and not threat_of(norm).each_pixel
+    in_one = eps / math.sqrt(channels) if is_a_length else eps
     threats = threat_for(norm, eps, grey=False), threat_for(norm, in_one, grey=True)
     groups = zip(threats, (~grey, grey), strict=True)
     return [(threat, marks.nonzero()[:, 0]) for threat, marks in groups if marks.any()]

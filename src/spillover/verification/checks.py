@@ -95,9 +95,9 @@ def compare(
     length = L2.size(counted)
     largest = max(abs(lowest), abs(highest))
     distances = largest / 255, length / 255, lowest, highest
-    size = threat_of(budget.norm).size(counted)
+    size = threat_of(budget.norm).size(counted / 255)
     check = Check(
-        *names, Status.OK, "", changed.lossy, *distances, len(change), change.shape[1], size / 255
+        *names, Status.OK, "", changed.lossy, *distances, len(change), change.shape[1], size
     )
     if excess := _excess(check, budget, is_whole=changed.unrounded is None):
         return excess
@@ -119,9 +119,10 @@ def _excess(check: Check, budget: Budget, *, is_whole: bool) -> Check | None:
     if not (threat := threat_of(budget.norm)).each_pixel:
         if 255 * check.size <= budget.levels * (1 + (1e-12 if is_whole else _FLOAT_SHARE)):
             return None
-        return replace(
-            check, status=Status.OVER_BUDGET, detail=f"{threat.label} is {check.size:.6g}"
-        )
+        detail = f"{threat.label} is {check.size:.6g}"
+        if not threat.is_ball:
+            detail = f"a square around the changes covers {check.size:.2%} of the image"
+        return replace(check, status=Status.OVER_BUDGET, detail=detail)
     most = budget.levels + _FLOAT_LEVELS
     if 255 * check.linf <= most:
         return None

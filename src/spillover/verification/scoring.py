@@ -160,7 +160,7 @@ class Scorer:
 def _clipped(clean: Pixels, submitted: Pixels, budget: Budget) -> Pixels:
     change = np.subtract(submitted, clean, dtype=np.float64)
     threat = threat_for(budget.norm, budget.eps, grey=is_grey(clean) and is_grey(submitted))
-    if threat.size(change) <= 255 * budget.eps:
+    if threat.size(change / 255) <= budget.eps:
         return submitted
     clipped = threat.quantise(to_images(submitted[None]), to_images(clean[None]))
     return clipped[0].permute(1, 2, 0).numpy()

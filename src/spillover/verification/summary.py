@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from spillover.support.wording import counted, interval, percent, visible
-from spillover.threats.budgets import budget
+from spillover.threats.budgets import budget, stated
 from spillover.threats.catalogue import threat_of
 from spillover.verification.checks import Check, Status
 from spillover.verification.findings import Findings, Score
@@ -13,7 +13,7 @@ _MOST_FILES_LISTED = 10
 _MEANINGS = {
     Status.OK: "changed within the budget.",
     Status.UNCHANGED: "the same pixels as the clean image.",
-    Status.OVER_BUDGET: "changed by more than ε.",
+    Status.OVER_BUDGET: "changed by more than the budget allows.",
     Status.TRUNCATED: "exactly one level past ε, and only downward. That is truncation: "
     "(x * 255).astype(uint8) cuts off where it should round. Save with (x * 255).round().",
     Status.LOSSY: "saved in a lossy format, so the pixels are not those crafted, and depend on the "
@@ -88,7 +88,7 @@ def _score_line(score: Score) -> str:
 
 def _verdict(result: Findings) -> str:
     norm = result.budget.norm
-    limit = f"{threat_of(norm).label} ε = {budget(result.budget.levels / 255, norm)}"
+    limit = f"{threat_of(norm).label} {stated(result.budget.levels / 255, norm)}"
     total = counted(len(result.checks), "image")
     if result.passed:
         text = f"PASSED: {total} within {limit}"

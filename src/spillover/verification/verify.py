@@ -7,7 +7,7 @@ from spillover.support.naming import as_list, by_name
 from spillover.support.progress import Progress
 from spillover.support.user_code.neighbours import forget_neighbours
 from spillover.threats.budgets import budget as spell
-from spillover.threats.budgets import is_rounded_down
+from spillover.threats.budgets import eps_and_norm, is_rounded_down
 from spillover.verification.checks import Budget
 from spillover.verification.findings import Findings, Score
 from spillover.verification.submission import check_all, open_adversarial, open_clean
@@ -22,9 +22,10 @@ class Verification(Findings):
 def verify(
     clean: Any,
     adversarial: Any,
-    eps: float | str,
+    eps: float | str | None = None,
     *,
-    norm: str = "linf",
+    norm: str | None = None,
+    patch: float | str | None = None,
     targets: Any = (),
     targeted: bool = False,
     size: int | None = None,
@@ -37,11 +38,15 @@ def verify(
     """Check that each adversarial image is within `eps` of its clean one, and score `targets`.
 
     `clean` is any data, and `adversarial` a folder of images or an array. `targets` is a model, a
-    list of them or a dictionary by name. Torch is imported only if there is one.
+    list of them or a dictionary by name. Torch is imported only if there is one. With `patch`, the
+    changes must fit in a square of that share of the area. The rest are the command's options.
 
         >>> result = verify("photos", "attacked", "16/255")
         >>> result.passed, result.table
     """
+    eps, norm = eps_and_norm(eps, norm, patch)
+    if eps is None:
+        raise InputError("Give the budget, as in --eps 16/255 or --patch 0.05.")
     budget, progress = Budget.of(eps, norm), Progress(quiet=quiet)
     models = by_name(as_list(targets))
     for_scores = {

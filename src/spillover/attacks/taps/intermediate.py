@@ -63,7 +63,7 @@ class ILA(Projection):
         threat, guide = state.threat, state.clean
         for _ in range(self.guide_steps):
             step = threat.steepest(_loss_gradient(probe, guide, state))
-            guide = threat.project(guide + threat.eps / self.guide_steps * step, state.clean)
+            guide = threat.project(guide + threat.reach / self.guide_steps * step, state.clean)
         clean = probe.features(state.clean)
         return {site: moved - clean[site] for site, moved in probe.features(guide).items()}
 

@@ -15,6 +15,8 @@ from spillover.support.errors import InputError
 from spillover.support.specs import NonNegative, Probability
 from spillover.support.tensors import each_image
 
+_TINY = 1e-7
+
 
 def _blend(features: Tensor, name: str, rows: Rows, weight: Tensor | float) -> Tensor:
     other: Tensor = rows.state.memory[name][rows.site][rows.image]
@@ -75,7 +77,9 @@ class CFM(Tap):
             or 4 * min(call.output_shape[2:]) <= layout.input_side
         ]
         if not sites:
-            raise InputError("cfm finds no layer to blend in this surrogate. Choose another.")
+            raise InputError(
+                f"{self.name} finds no layer to blend in this surrogate. Choose another."
+            )
         return sites
 
     def conflict(self, other: Part) -> str | None:
@@ -89,7 +93,9 @@ class CFM(Tap):
         state.memory[self.name] = probe.features(partners)
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
-        mixed = each_image(rows.draws.uniform() < self.p, features)
+        return self._mix(features, rows, each_image(rows.draws.uniform() < self.p, features))
+
+    def _mix(self, features: Tensor, rows: Rows, mixed: Tensor) -> Tensor:
         # A GPU would lose more by waiting for this answer than by blending.
         if mixed.is_cpu and not mixed.any():
             return features
@@ -97,3 +103,34 @@ class CFM(Tap):
         shape[channels] = features.shape[1:][channels]
         weights = rows.draws.uniform(*shape, high=self.weight) * mixed
         return _blend(features, self.name, rows, weights).to(features.dtype)
+
+
+@dataclass(frozen=True)
+class FTM(CFM):
+    """CFM on z + `beta` · ‖z‖ · Δz/‖Δz‖, where each image learns a Δz for each layer.
+
+    A layer that mixes also takes Δz ← Δz − ∇L, from the same backward pass as the image's step.
+
+    Liang et al., "Improving Transferable Targeted Attacks with Feature Tuning Mixup".
+    """
+
+    beta: NonNegative = 0.01
+
+    def conflict(self, other: Part) -> str | None:
+        return "it holds cfm already" if isinstance(other, CFM) else super().conflict(other)
+
+    def refresh(self, probe: Probe, state: State) -> None:
+        super().refresh(probe, state)
+        tunings = state.memory.setdefault("ftm.tunings", {})
+        for site, features in state.memory[self.name].items():
+            old = tunings.get(site)
+            new = torch.zeros_like(features) if old is None else old.detach() - old.grad
+            tunings[site] = new.requires_grad_()
+
+    def __call__(self, features: Tensor, rows: Rows) -> Tensor:
+        mixed = each_image(rows.draws.uniform() < self.p, features)
+        tuning = rows.state.memory["ftm.tunings"][rows.site][rows.image]
+        own, learned = (x.detach().to(tuning).flatten(1).norm(dim=1) for x in (features, tuning))
+        scale = each_image(self.beta * own / (learned + _TINY), features)
+        tuned = features + scale * tuning.where(mixed, tuning.detach())
+        return self._mix(tuned.to(features.dtype), rows, mixed)

@@ -14,7 +14,7 @@ from spillover.report.plotting.canvas import GREY, INK, PALETTE, Chart, heat_map
 from spillover.report.plotting.series import Series, against_diagonal, curves, grouped_bars, radar
 from spillover.study.store.manifest import CLEAN, NOISE
 from spillover.support.wording import number
-from spillover.threats.budgets import budget
+from spillover.threats.budgets import budget, stated
 
 _ACCURACY = "Accuracy (%)"
 _FEWEST_POINTS = 4
@@ -59,7 +59,7 @@ def _retention(grid: Grid) -> _Figures:
                 variant.classifier: grid.retention(attack._replace(eps=eps), variant.name)
                 for variant in grid.members(configuration)
             }
-            name = f"{grid.label(configuration)}, ε = {budget(eps, grid.run.manifest.norm)}"
+            name = f"{grid.label(configuration)}, {stated(eps, grid.run.manifest.norm)}"
             heat[name] = [kept.get(classifier, np.nan) for classifier in grid.classifiers]
     draw = partial(
         heat_map,

@@ -9,7 +9,7 @@ from spillover.report.document import Cell, Heading, Table
 from spillover.report.run import ReportedRun
 from spillover.study.store.manifest import CLEAN
 from spillover.support.wording import MISSING, percent
-from spillover.threats.budgets import budget
+from spillover.threats.budgets import stated
 
 _ACCURACY = "Accuracy (%) over all images, with its 95% interval and its relative drop from clean."
 
@@ -95,7 +95,7 @@ def _by_setting(grid: Grid, eps: float, secondary: bool) -> Table:
 def _by_budget(grid: Grid) -> Table:
     lines: dict[Heading, dict[str, Cell]] = {}
     for eps in grid.budgets:
-        column = f"ε = {budget(eps, grid.run.manifest.norm)}"
+        column = stated(eps, grid.run.manifest.norm)
         for condition in grid.conditions(eps)[1:]:
             for variant in grid.members(grid.baseline):
                 line = lines.setdefault(Heading(variant.classifier, condition.attack), {})

@@ -44,11 +44,12 @@ def document(run: ReportedRun, frame: pd.DataFrame) -> str:
     frame = frame.assign(**{run.kind: run.doubt}) if run.doubt else frame
     names = frame.select_dtypes(exclude=["number", "bool"])
     guarded = frame.assign(**{column: names[column].map(_as_text) for column in names})
+    guarded = guarded.rename(columns=_as_text)
     text: str = guarded.to_csv(index=False, lineterminator="\n")
     # Some Pythons quote a carriage return only if it is part of the line ending.
     return guarded.to_csv(index=False, lineterminator="\r\n") if "\r" in text else text
 
 
-def _as_text(name: str) -> str:
+def _as_text(name: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
-    return f"'{name}" if _FORMULA.match(name) else name
+    return f"'{name}" if isinstance(name, str) and _FORMULA.match(name) else name

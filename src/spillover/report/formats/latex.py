@@ -1,10 +1,13 @@
 r"""The tables as LaTeX that needs only booktabs, and compiles with any engine and font encoding."""
 
+import re
+import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
 from spillover.report.document import Cell, Finding, Table, fitting
-from spillover.support.wording import visible, wrapped
+from spillover.support.errors import InputError
+from spillover.support.wording import visible
 
 _PREAMBLE = r"""% Needs \usepackage{booktabs}. With graphicx, a wide table shrinks to fit the line.
 % To hide the small print under each value, define this first: \newcommand{\spilloverdetail}[1]{}
@@ -15,6 +18,8 @@ _PREAMBLE = r"""% Needs \usepackage{booktabs}. With graphicx, a wide table shrin
 """
 # About the full width of a two-column paper, and the height of the article class's page.
 _PAGE_CHARACTERS, _PAGE_LINES = 140, 48
+# A wider table spans both columns.
+_COLUMN_CHARACTERS = 64
 _NAME_CHARACTERS, _GROUP_CHARACTERS, _HEADING_CHARACTERS = 20, 14, 12
 # LaTeX stops with an error if many more are waiting for a place.
 _MOST_FLOATS = 16
@@ -39,8 +44,39 @@ _ACCENTS = dict(
 )
 
 
-def document(tables: Sequence[Table], opening: Finding | None = None) -> str:
-    floats = [text for table in tables for text in _floats(table)]
+def label_of(run: str, title: str) -> str:
+    return f"tab:{_key(run)}-{_key(title)}"
+
+
+def files(tables: Sequence[Table], run: str) -> dict[str, str]:
+    """Each table by itself, under a file name that holds only plain letters and digits."""
+    return {key: alone(table, label_of(run, key)) for key, table in _keyed(tables).items()}
+
+
+def alone(table: Table, label: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9:._-]+", label):
+        raise InputError(
+            f"A label has only plain letters, digits and :._- in it, unlike {label!r}."
+        )
+    return _PREAMBLE + "\n" + "\n".join(_floats(table, label))
+
+
+def _key(text: str) -> str:
+    words = re.findall(r"[a-z0-9]+", text.lower().replace("ε", "eps").replace(" at ", " "))
+    return "-".join(words)[:80] or "table"
+
+
+def _keyed(tables: Sequence[Table]) -> dict[str, Table]:
+    keyed: dict[str, Table] = {}
+    for position, table in enumerate(tables, 1):
+        key = _key(table.title)
+        keyed[f"{key[:70]}-table-{position}" if key in keyed else key] = table
+    return keyed
+
+
+def document(tables: Sequence[Table], opening: Finding | None = None, run: str = "run") -> str:
+    keyed = _keyed(tables).items()
+    floats = [text for key, table in keyed for text in _floats(table, label_of(run, key))]
     batches = ["\n".join(floats[batch]) for batch in fitting([1] * len(floats), _MOST_FLOATS)]
     words = "\n".join(_prose(opening)) if opening else ""
     first_line = f"% {escape(opening.headline)}\n" if opening else ""
@@ -72,7 +108,7 @@ def _prose(finding: Finding) -> Iterator[str]:
         yield from [r"\begin{itemize}", *items, r"\end{itemize}", ""]
 
 
-def _floats(table: Table) -> Iterator[str]:
+def _floats(table: Table, label: str) -> Iterator[str]:
     """The table, in as many parts as it takes for each to fit a page."""
     groups, names = [row.group for row in table.rows], [row.name for row in table.rows]
     stub = _widest(groups, _GROUP_CHARACTERS) + _widest(names, _NAME_CHARACTERS)
@@ -81,7 +117,7 @@ def _floats(table: Table) -> Iterator[str]:
         for at, column in enumerate(table.columns)
     ]
     heights = [
-        max(len(wrapped(row.name, _NAME_CHARACTERS)), *[1 + len(cell.details) for cell in cells])
+        max(len(_lines(row.name, _NAME_CHARACTERS)), *[1 + len(cell.details) for cell in cells])
         for row, cells in zip(table.rows, table.cells, strict=True)
     ]
     parts = [
@@ -91,10 +127,12 @@ def _floats(table: Table) -> Iterator[str]:
     ]
     for position, part in enumerate(parts, 1):
         numbering = f" (part {position} of {len(parts)})" if len(parts) > 1 else ""
-        yield "\n".join(_float(part, escape(f"{table.title}{numbering}. {table.caption}")))
+        caption = escape(f"{table.title}{numbering}. {table.caption}")
+        own = label if position == 1 else f"{label}-part-{position}"
+        yield "\n".join(_float(part, caption, own, wide=stub + sum(widths) > _COLUMN_CHARACTERS))
 
 
-def _float(table: Table, caption: str) -> Iterator[str]:
+def _float(table: Table, caption: str, label: str, *, wide: bool) -> Iterator[str]:
     def line(group: str, name: str, cells: Sequence[str]) -> str:
         labels = [group, name] if grouped else [name]
         return " & ".join([*labels, *cells]) + r" \\"
@@ -102,8 +140,8 @@ def _float(table: Table, caption: str) -> Iterator[str]:
     grouped = bool(table.row_kind.group)
     headings = [_name(column.name, _HEADING_CHARACTERS, "r") for column in table.columns]
     yield f"% Columns: {', '.join(escape(column.name) for column in table.columns)}"
-    yield r"\begin{table}[!htbp]"
-    yield rf"\caption{{{caption}}}\smallskip"
+    yield r"\begin{table*}[!tbp]" if wide else r"\begin{table}[!htbp]"
+    yield rf"\caption{{{caption}}}\label{{{label}}}\smallskip"
     yield r"\footnotesize\setlength{\tabcolsep}{4pt}"
     yield rf"\spilloverfit{{\begin{{tabular}}{{{'l' * (1 + grouped)}{'r' * len(headings)}}}"
     yield r"\toprule"
@@ -111,9 +149,9 @@ def _float(table: Table, caption: str) -> Iterator[str]:
     for group, rows in table.row_groups():
         yield r"\midrule"
         for position, (name, cells) in enumerate(rows):
-            label = "" if position else _name(group, _GROUP_CHARACTERS, "l")
-            yield line(label, _name(name, _NAME_CHARACTERS, "l"), [_cell(cell) for cell in cells])
-    yield from [r"\bottomrule", r"\end{tabular}}", r"\end{table}", ""]
+            shown = "" if position else _name(group, _GROUP_CHARACTERS, "l")
+            yield line(shown, _name(name, _NAME_CHARACTERS, "l"), [_cell(cell) for cell in cells])
+    yield from [r"\bottomrule", r"\end{tabular}}", r"\end{table*}" if wide else r"\end{table}", ""]
 
 
 def _cell(cell: Cell) -> str:
@@ -125,11 +163,18 @@ def _cell(cell: Cell) -> str:
 
 
 def _name(text: str, width: int, alignment: str) -> str:
-    lines = [escape(line) for line in wrapped(text, width)]
+    lines = [escape(line) for line in _lines(text, width)]
     stacked = r"\\".join(lines)
     return rf"\spilloverstack[{alignment}]{{{stacked}}}" if len(lines) > 1 else stacked
 
 
+def _lines(text: str, width: int) -> list[str]:
+    """Broken at spaces alone, so that a name stays whole."""
+    return textwrap.wrap(visible(text), width, break_long_words=False, break_on_hyphens=False) or [
+        ""
+    ]
+
+
 def _widest(texts: Sequence[str], wrap_at: int = _PAGE_CHARACTERS) -> int:
     """A column's width in characters, with its padding."""
-    return 2 + max(len(line) for text in set(texts) for line in wrapped(text, wrap_at))
+    return 2 + max(len(line) for text in set(texts) for line in _lines(text, wrap_at))

@@ -3,7 +3,8 @@
 import io
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
@@ -48,19 +49,32 @@ class Chart(NamedTuple):
     secondary: bool = False
     """Whether a page may fold it away."""
 
+    def figure(self) -> "Figure":
+        with _styled():
+            return self._drawn()
+
     def render(self, format: Literal["svg", "pdf", "png"]) -> bytes:
-        import matplotlib.style
+        buffer = io.BytesIO()
+        with _styled():
+            self._drawn().savefig(buffer, format=format, dpi=150, metadata=_NO_DATES[format])
+        return buffer.getvalue()
+
+    def _drawn(self) -> "Figure":
         from matplotlib.figure import Figure
 
-        buffer = io.BytesIO()
-        with _drawing, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
-            figure = Figure(layout="constrained")
-            self.draw(figure)
-            if self.footnote:
-                figure.supxlabel(label(self.footnote, 80), fontsize=8)
-            figure.savefig(buffer, format=format, dpi=150, metadata=_NO_DATES[format])
-        return buffer.getvalue()
+        self.draw(figure := Figure(layout="constrained"))
+        if self.footnote:
+            figure.supxlabel(label(self.footnote, 80), fontsize=8)
+        return figure
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    import matplotlib.style
+
+    with _drawing, matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
 
 
 class Bar(NamedTuple):

@@ -43,7 +43,8 @@ def curves(
         legend |= {line.label: _curve(axes, line) for line in series}
         axes.set_title(label(title, 64 // across), size=9)
         axes.set(xscale=scale, ylabel="" if position % across else axis_labels[1])
-        axes.set_xticks(list(ticks), list(ticks.values()), **slant if slanted else {})
+        if ticks:
+            axes.set_xticks(list(ticks), list(ticks.values()), **slant if slanted else {})
         lowest = position + across >= len(panels)
         axes.tick_params(labelleft=not position % across, labelbottom=lowest)
         axes.minorticks_off()

@@ -9,6 +9,7 @@ from spillover.report.cells import (
     difference_cell,
     filled,
     from_lines,
+    passes_in_words,
     success_cell,
 )
 from spillover.report.document import Cell, Heading, Section, Table
@@ -40,7 +41,8 @@ def _comparison_table(run: ReportedRun, eps: float) -> Table:
             {
                 "transfer mean": success_cell(row),
                 "gradient passes": Cell(
-                    f"{row.gradient_passes:,}", ("Pareto front",) * (costs_differ and row.pareto)
+                    passes_in_words(row.gradient_passes),
+                    ("Pareto front",) * (costs_differ and row.pareto),
                 ),
                 **{
                     f"against {name}": difference_cell(run.compared[condition_of(row), rival])

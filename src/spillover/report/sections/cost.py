@@ -25,13 +25,13 @@ def section(run: ReportedRun) -> Section:
 def _success_by_budget(run: ReportedRun) -> Iterator[Chart]:
     if run.strongest is None or run.means.eps.nunique() < 2:
         return
-    series = _attack_series(run, where(run.means, kind="attack"), "eps")
+    series = attack_series(run, where(run.means, kind="attack"), "eps")
     noise = where(run.means, attack=NOISE, surrogate=run.attack.surrogate)
     if len(noise):
         series.append(Series(NOISE, INK, {row.eps: rate_of(row) for row in noise.itertuples()}))
     ticks, label = budget_axis(run)
     draw = partial(curves, panels={"": series}, ticks=ticks, axis_labels=(label, MEAN_SUCCESS))
-    yield chart(run, "budget", f"Success against the budget. {_key(series)}", draw)
+    yield chart(run, "budget", f"Success against the budget. {key_to(series)}", draw)
 
 
 def _success_by_cost(run: ReportedRun) -> Iterator[Chart]:
@@ -47,25 +47,25 @@ def _success_by_cost(run: ReportedRun) -> Iterator[Chart]:
     aside = (ties.rank("first", ascending=False) - 1) / ties.transform("size").clip(lower=6)
     width = np.ptp(np.log(attacks.gradient_passes)) * _TIES_WIDTH
     placed = attacks.assign(cost=attacks.gradient_passes * np.exp(aside * width))
-    series = _attack_series(run, placed, "cost")
+    series = attack_series(run, placed, "cost")
     front = placed[placed.pareto].drop_duplicates("gradient_passes")
     draw = partial(
         frontier,
         front={row.attack: (row.cost, row.success_rate) for row in front.itertuples()},
         panels={"": series},
-        ticks={passes: f"{passes:,}" for passes in spaced(attacks.gradient_passes, log=True)},
+        ticks={passes: f"{passes:,.0f}" for passes in spaced(attacks.gradient_passes, log=True)},
         axis_labels=("Gradient passes for each image (log scale)", MEAN_SUCCESS),
         scale="log",
     )
     caption = (
         f"Success against cost on {run.attack.surrogate} {run.at(run.eps, run.defence)}. "
         "The line is the Pareto front: the best rate measured for each cost or less. Equal costs "
-        f"are set slightly apart. {_key(series)}"
+        f"are set slightly apart. {key_to(series)}"
     )
     yield chart(run, "cost", caption, draw)
 
 
-def _attack_series(run: ReportedRun, attacks: pd.DataFrame, x: str) -> list[Series]:
+def attack_series(run: ReportedRun, attacks: pd.DataFrame, x: str) -> list[Series]:
     """Only the strongest few get a name, and a colour that is the same in every chart."""
     names = ["surrogate", "attack"]
     rates = where(run.means, kind="attack").groupby(names, sort=False).success_rate.max()
@@ -79,6 +79,6 @@ def _attack_series(run: ReportedRun, attacks: pd.DataFrame, x: str) -> list[Seri
     return series
 
 
-def _key(series: list[Series]) -> str:
+def key_to(series: list[Series]) -> str:
     unnamed = "" if all(line.label for line in series) else " The other attacks are grey."
     return f"Bars are 95% intervals.{unnamed}"

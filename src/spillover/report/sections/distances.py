@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+from spillover.analysis.rates import SUCCESS
 from spillover.report.cells import ATTACKS_BY_SURROGATE, filled, from_lines
 from spillover.report.document import Cell, Heading, Section, Table
 from spillover.report.figures import chart
 from spillover.report.plotting.canvas import PALETTE, Chart
-from spillover.report.plotting.series import histograms
+from spillover.report.plotting.series import MEAN_SUCCESS, curves, histograms
 from spillover.report.run import ReportedRun, where
+from spillover.report.sections.cost import attack_series, key_to
 from spillover.study.store.folder import DISTANCES
 from spillover.support.wording import number
 from spillover.threats.budgets import budget
@@ -17,12 +19,16 @@ from spillover.threats.catalogue import threat_of
 
 def section(run: ReportedRun) -> Section:
     tables = filled([_distance_table(run, eps) for eps in run.budgets])
-    return Section("Perturbation size", charts=[*_similarity(run)], tables=tables)
+    return Section(
+        "Perturbation size", charts=[*_success_by_visibility(run), *_similarity(run)], tables=tables
+    )
 
 
 def _distance_table(run: ReportedRun, eps: float) -> Table:
     sets = where(run.results.distances, eps=eps)
-    means = sets.groupby(["surrogate", "attack"], sort=False)[list(DISTANCES)].mean()
+    means = sets.groupby(["surrogate", "attack"], sort=False)[
+        [*DISTANCES, *run.manifest.measures]
+    ].mean()
     return from_lines(
         f"Size of the perturbations {run.at(eps)}",
         run.labelled("Means over images. L2 takes pixels from 0 to 1."),
@@ -35,11 +41,29 @@ def _distance_table(run: ReportedRun, eps: float) -> Table:
                 "PSNR (dB)": Cell(number(row.psnr, ".1f")),
                 "SSIM": Cell(number(row.ssim, ".3f")),
                 "cosine": Cell(number(row.cosine, ".4f")),
+                **{name: Cell(number(row[name], ".4g")) for name in run.manifest.measures},
             }
-            for row in means.itertuples()
+            for _, row in means.iterrows()
         ],
         secondary=eps != run.eps,
     )
+
+
+def _success_by_visibility(run: ReportedRun) -> Iterator[Chart]:
+    """By each further measure or, without one, by SSIM."""
+    attacks, key = where(run.means, kind="attack"), ["surrogate", "attack", "eps"]
+    if len(attacks) < 2:
+        return
+    sizes = run.results.distances.assign(ssim=1 - run.results.distances.ssim)
+    for position, measure in enumerate(run.manifest.measures or ["ssim"], 1):
+        means = sizes.groupby(key)[measure].mean().rename("visibility")
+        placed = attacks[[*key, *SUCCESS]].join(means, on=key).dropna()
+        if not (series := attack_series(run, placed, "visibility")):
+            continue
+        name = measure if run.manifest.measures else "1 − SSIM"
+        draw = partial(curves, panels={"": series}, ticks={}, axis_labels=(name, MEAN_SUCCESS))
+        caption = f"Success against visibility, by {name}, at each budget. {key_to(series)}"
+        yield chart(run, "visibility" if position == 1 else f"visibility-{position}", caption, draw)
 
 
 def _similarity(run: ReportedRun) -> Iterator[Chart]:

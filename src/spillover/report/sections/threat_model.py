@@ -24,10 +24,13 @@ def _threat_model(run: ReportedRun) -> Iterator[tuple[str, str]]:
     if budgets := _all(budget(eps, manifest.norm) for eps in run.budgets if eps):
         kind = "grey images" if manifest.grey else "images"
         pixels = "8-bit {} of {} × {} pixels".format(kind, *manifest.size)
-        yield (
-            "Budget",
-            f"{threat_of(manifest.norm).label} distance up to ε = {budgets}, on {pixels}.",
-        )
+        threat = threat_of(manifest.norm)
+        limit = f"{threat.label} distance up to ε = {budgets}"
+        if not threat.is_ball:
+            limit = f"A square with any values on {budgets} of the area, at a random place"
+        yield "Budget", f"{limit}, on {pixels}."
+    if manifest.study.get("universal") and manifest.train:
+        yield "Universal", f"One change for all images, made from those of {manifest.train.source}."
     classes = counted(len(manifest.classes), "class")
     images = f"{run.images:,} from {manifest.data.source}, which has {classes}."
     if manifest.overlap:

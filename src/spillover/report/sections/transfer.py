@@ -13,6 +13,7 @@ from spillover.report.cells import (
     accuracy_cell,
     filled,
     from_lines,
+    mark_best,
     rate_cell,
     success_cell,
     target_name,
@@ -75,7 +76,7 @@ def _transfer_table(run: ReportedRun, eps: float, defence: str) -> Table:
     ]
     rivals = [row for row, mean in means.items() if mean.kind == "attack"]
     for surrogate in {row.group for row in rivals}:
-        _mark_best([cells[grid.rows.index(row)] for row in rivals if row.group == surrogate])
+        mark_best([cells[grid.rows.index(row)] for row in rivals if row.group == surrogate])
     return replace(
         grid,
         title=f"Success (%) {run.at(eps, defence)}",
@@ -155,16 +156,6 @@ def _success(row: Any, clean: Any) -> Cell:
 
 def _spread(row: Any, _: Any) -> Cell:
     return Cell(percent(row.seed_mean), (f"± {percent(row.seed_std)}",) if row.seeds > 1 else ())
-
-
-def _mark_best(lines: list[list[Cell]]) -> None:
-    """Mark the highest success in each column, unless all are equal as printed."""
-    for position, column in enumerate(zip(*lines, strict=True)):
-        rated = [cell for cell in column if cell.heat is not None]
-        if len({cell.value for cell in rated}) > 1:
-            top = max(rated, key=lambda cell: cell.heat or 0).value
-            for line in lines:
-                line[position] = line[position]._replace(best=line[position].value == top)
 
 
 def _worst_case_table(run: ReportedRun, eps: float) -> Table:

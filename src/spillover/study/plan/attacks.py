@@ -1,16 +1,20 @@
 """Which attack is run on which model, and within which budgets."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.recipe import Recipe
-from spillover.defences.catalogue import is_opaque
+from spillover.attacks.universal import check_universal
+from spillover.defences.base import Defence
+from spillover.defences.catalogue import is_built_in, is_opaque, parse_defence
+from spillover.defences.names import DEFENCES
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.study.settings.study import Study
 from spillover.study.store.manifest import NO_DEFENCE
 from spillover.support.errors import InputError
-from spillover.support.specs import split_members
+from spillover.support.specs import split_members, split_settings
+from spillover.support.user_code.fingerprint import fingerprint
 
 
 @dataclass(frozen=True)
@@ -23,17 +27,15 @@ class PlannedAttack:
     """Whether it gets the shuffled control."""
     limit: int | None = None
     """If it is run only on the first images."""
+    through: str | None = None
+    """The name of the defence that it goes through."""
 
     @property
     def asks_the_target(self) -> bool:
         return bool(self.recipe.cascade and self.recipe.cascade.asks_the_target)
 
-    @property
-    def through(self) -> str | None:
-        return self.recipe.through.defence if self.recipe.through else None
 
-
-def list_attacks(study: Study) -> list[PlannedAttack]:
+def list_attacks(study: Study, defences: Mapping[str, Defence]) -> list[PlannedAttack]:
     """Grouped by surrogate, so that each is loaded once."""
     recipes = {name: parse_attack(spec, study.norm) for name, spec in study.named_attacks.items()}
     planned = [
@@ -41,7 +43,9 @@ def list_attacks(study: Study) -> list[PlannedAttack]:
         for surrogate in study.named_surrogates
         for attack, recipe in recipes.items()
     ]
-    planned = [_at_equal_cost(each, study) for c in planned for each in _for_each_defence(c, study)]
+    planned = [
+        _at_equal_cost(each, study) for c in planned for each in _for_each_defence(c, defences)
+    ]
     for probe in study.probes:
         if any((probe.model, probe.attack) == (c.surrogate, c.attack) for c in planned):
             raise InputError(f"The study runs {probe.attack} on {probe.model} twice. Keep one.")
@@ -54,8 +58,10 @@ def list_attacks(study: Study) -> list[PlannedAttack]:
             False,
             study.thorough if probe.thorough_only else None,
         )
-        planned += _for_each_defence(one, study)
+        planned += _for_each_defence(one, defences)
     for one in planned:
+        if study.universal:
+            check_universal(one.recipe, one.attack)
         if one.asks_the_target and len(study.named_targets) != 1:
             raise InputError(f"{one.attack} asks the study's target, so give exactly one --target.")
     return sorted(planned, key=lambda one: list(study.models).index(one.surrogate))
@@ -69,17 +75,25 @@ def _at_equal_cost(one: PlannedAttack, study: Study) -> PlannedAttack:
     return replace(one, recipe=one.recipe.with_passes(study.passes, len(members)))
 
 
-def _for_each_defence(one: PlannedAttack, study: Study) -> Iterator[PlannedAttack]:
+def _for_each_defence(one: PlannedAttack, scored: Mapping[str, Defence]) -> Iterator[PlannedAttack]:
     """An attack through no defence in particular goes through each of the study's in turn."""
-    through = one.recipe.through
-    defences = [name for name in study.all_defences if name != NO_DEFENCE]
-    if through is None or through.defence in defences:
+    if (through := one.recipe.through) is None:
         yield one
-    elif through.defence or not defences:
+        return
+    names = [name for name in scored if name != NO_DEFENCE]
+    if through.defence is None:
+        # If there are only opaque ones, the attack says why it cannot go through them.
+        chosen = [name for name in names if not is_opaque(scored[name])] or names
+    else:
+        wanted = fingerprint(parse_defence(through.defence))
+        alike = [name for name in names if fingerprint(scored[name]) == wanted]
+        chosen = [through.defence] if through.defence in names else alike[:1]
+    if not chosen:
         wanted = through.defence or "jpeg"
         raise InputError(f"{one.attack} needs its defence to be scored. Add --defence {wanted}.")
-    else:
-        # If there are only opaque ones, the attack says why it cannot go through them.
-        for defence in [name for name in defences if not is_opaque(name)] or defences:
-            recipe = one.recipe.calibrated({through.name: {"defence": defence}})
-            yield replace(one, attack=f"{one.attack} ({defence})", recipe=recipe)
+    for name in chosen:
+        is_a_spec = is_built_in(scored[name]) and split_settings(name)[0].lower() in DEFENCES
+        defence = name if is_a_spec and parse_defence(name) == scored[name] else scored[name]
+        recipe = one.recipe.calibrated({through.name: {"defence": defence}})
+        attack = one.attack if through.defence else f"{one.attack} ({name})"
+        yield replace(one, attack=attack, recipe=recipe, through=name)

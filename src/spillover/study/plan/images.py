@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from spillover.data.imageset import ImageSet, Scanned
+from spillover.data.sampling import fair_order
 from spillover.data.scanned import ScannedImages
 from spillover.support.errors import InputError
 from spillover.support.randomness import Draws
 
 _SCANNED_AT_ONCE = 256
+_MOST_EXAMPLES = 512
 
 
 def select(
@@ -60,3 +62,17 @@ def with_target_labels(data: ImageSet) -> ImageSet:
         raise InputError(f"{data.source} has one class, so there is no other to aim for.")
     offsets = Draws.for_images(0, data.ids).fork("target").integers(data.classes.count - 1).numpy()
     return replace(data, target_labels=(data.labels + 1 + offsets) % data.classes.count)
+
+
+def with_one_target(data: ImageSet) -> ImageSet:
+    """The first image's target class for all, less the images that are of that class."""
+    assert data.target_labels is not None
+    rest = data.take(data.labels != (target := data.target_labels[0]))
+    return replace(rest, target_labels=np.full(len(rest), target))
+
+
+def examples_of(train: ScannedImages, data: ImageSet) -> ScannedImages:
+    """A fair sample to make a universal attack from, with the data's one target class if any."""
+    examples = train.take(fair_order(train.set.ids, train.set.labels)[:_MOST_EXAMPLES])
+    aims = None if data.target_labels is None else np.full(len(examples), data.target_labels[0])
+    return replace(examples, set=replace(examples.set, target_labels=aims))

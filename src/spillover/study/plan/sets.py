@@ -89,6 +89,11 @@ class Plan:
         asked = self.asked_by(recipe)
         if asked or self.models[surrogate].deployed:
             depends = *depends, "as deployed", asked and asked.record.fingerprint
+        if examples := self.setup.examples:
+            aims = examples.set.target_labels
+            depends = *depends, "universal", examples.fingerprint, aims if aims is None else aims[0]
+        if planned.through and isinstance(own := self.setup.identities[planned.through], tuple):
+            depends = *depends, own
         shared = {"recipe_fingerprint": code, "through": planned.through}
         for eps, seed in product(planned.budgets, self._seeds):
             crafted = self._set("attack", attack, eps, seed, surrogate, depends)
@@ -131,7 +136,7 @@ class Plan:
     def _cells(self, record: SetRecord) -> Iterator[CellRecord]:
         study = self.setup.study
         own = [record.surrogate] if record.surrogate else list(study.models)
-        names = dict.fromkeys([*own, *study.named_targets])
+        names = dict.fromkeys([*([] if study.hold_out else own), *study.named_targets])
         crafted_on = self.models[record.surrogate].identities if record.surrogate else set()
         for target in (self.models[name] for name in names if name in self.models):
             for name in self._defences_for(record, target.name):
@@ -143,7 +148,9 @@ class Plan:
                     defence=name,
                     target=target.name,
                     white_box=any(m.identities & crafted_on for m in answering),
-                    key=key_of(record.key, identity, defence, seed, code_version()),
+                    key=key_of(
+                        record.key, identity, self.setup.identities[name], seed, code_version()
+                    ),
                     images=min(self.size_of(record), self._most_behind(name)),
                 )
 

@@ -14,7 +14,7 @@ from spillover.data.imageset import ImageSet
 from spillover.data.loading import Split, open_images
 from spillover.data.scanned import ScannedImages
 from spillover.defences.base import Defence
-from spillover.defences.catalogue import parse_defence
+from spillover.defences.catalogue import parse_defence, tried
 from spillover.models.copies.recording import NoCopy
 from spillover.models.network import Size, frozen_copy, size_of
 from spillover.models.runtime.devices import choose_device
@@ -32,13 +32,15 @@ from spillover.sources.size import (
     size_past_limit,
 )
 from spillover.study.plan.attacks import PlannedAttack, list_attacks
-from spillover.study.plan.images import select, with_target_labels
+from spillover.study.plan.images import examples_of, select, with_one_target, with_target_labels
+from spillover.study.plan.measures import Measure, measure_key, parse_measure
 from spillover.study.settings.study import Study
 from spillover.study.store.manifest import HELD_OUT
 from spillover.support.errors import InputError, ModelError, blaming_the_model
 from spillover.support.progress import Progress
 from spillover.support.registry import EXTRAS
 from spillover.support.specs import split_members
+from spillover.support.user_code.faults import Failure
 from spillover.support.user_code.neighbours import forget_neighbours
 from spillover.threats.budgets import eps_in_8_bits, is_rounded_down, spell_eps
 
@@ -52,6 +54,10 @@ class Setup:
     study: Study
     attacks: list[PlannedAttack]
     defences: dict[str, Defence]
+    identities: dict[str, Any]
+    """What each defence's results are keyed by."""
+    measures: dict[str, tuple[Measure, str]]
+    """Each with what its values are keyed by."""
     sources: dict[str, Source]
     """The study's single models, its ensembles' members, and the networks that defences need."""
     ensembles: dict[str, list[str]]
@@ -59,6 +65,8 @@ class Setup:
     data: ImageSet
     images: ScannedImages
     train: ScannedImages | None
+    examples: ScannedImages | None
+    """The training images that a universal attack is made from."""
     left_out: Collection[str]
     """The hashes of the images that must not be scored."""
     overlap: int
@@ -83,7 +91,7 @@ class Setup:
 
     def inspect_all(self) -> tuple[dict[str, MatchedModel | Untrained], dict[str, str]]:
         """The models, and why each target that raises does. Any other fault stops the study."""
-        models, failures = {}, {}
+        models, failures = {}, dict[str, str]()
         for name, source in self.sources.items():
             try:
                 models[name] = self.inspect(name, source)
@@ -91,11 +99,13 @@ class Setup:
                 if name in self.study.named_surrogates or name not in self.study.named_targets:
                     raise failure_at_size(name, source, error, self.classes, self.sample) from error
                 advice = size_advice(source, self.classes, self.sample)
-                failures[name] = f"{error}.{advice}".rstrip(".")
+                failures[name] = Failure.of(error, f"{error}.{advice}".rstrip("."))
         return models, failures
 
     def pool(self, frozen_ids: list[str]) -> ScannedImages:
         """The partner images: the same ones whatever the limit, and as frozen by an earlier run."""
+        if self.examples:
+            return self.examples.take(np.arange(min(_POOL_SIZE, len(self.examples))))
         rows = {image_id: row for row, image_id in enumerate(self.data.ids)}
         if kept := [rows[image_id] for image_id in frozen_ids if image_id in rows]:
             return ScannedImages.of(self.data.take(np.array(kept))).resized(self.size)
@@ -103,10 +113,11 @@ class Setup:
 
 
 def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] = ()) -> Setup:
-    choose_device(study.device)
+    device = choose_device(study.device)
     forget_neighbours()
-    attacks = list_attacks(study)
-    defences = {name: parse_defence(name) for name in study.all_defences}
+    defences = {name: parse_defence(spec) for name, spec in study.named_defences.items()}
+    attacks = list_attacks(study, defences)
+    measures = {name: parse_measure(spec) for name, spec in study.named_measures.items()}
     split = {name: split_members(spec) for name, spec in study.models.items()}
     ensembles = {name: members for name, members in split.items() if len(members) > 1}
     specs: dict[str, Any] = {}
@@ -135,6 +146,10 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
         raise InputError(f"{data.source} has no labels, so --one-per-class cannot choose from it.")
     if data.labelled:
         data = with_target_labels(data) if study.targeted else replace(data, target_labels=None)
+    if study.universal and train:
+        train.set.require_labels("the examples that a universal attack is made from")
+        data.require_labels("scored in a universal study")
+        data = with_one_target(data) if study.targeted else data
 
     fitted_on = {digest for source in sources.values() for digest in source.trained_on()}
     fitted_on.update(train.digests if train else ())
@@ -158,12 +173,15 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
         study,
         attacks,
         defences,
+        {name: tried(name, defence, size) for name, defence in defences.items()},
+        {name: (each, measure_key(name, each, sample, device)) for name, each in measures.items()},
         sources,
         ensembles,
         classes,
         data,
         images,
         train,
+        examples_of(train, data) if study.universal and train else None,
         left_out,
         overlap,
         sample,

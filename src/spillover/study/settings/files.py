@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from spillover.study.settings.presets import preset_files
+from spillover.study.settings.repeating import check_whole, recorded_studies
 from spillover.study.settings.study import Study
 from spillover.support.errors import InputError, unknown
 from spillover.support.registry import ATTACHMENTS
 from spillover.support.specs import split_members, split_settings
 
 _MODEL_FIELDS = ("surrogates", "targets")
+_PLUGIN_FIELDS = ("attacks", "defences", "measures")
 _MOST_BYTES = 200_000
 _DEEPEST, _MOST_DOTS = 10, 500
 
@@ -29,19 +31,35 @@ def parse_swaps(pairs: Sequence[str]) -> dict[str, str]:
     return swaps
 
 
-def load_study(
-    source: str | Path | None = None,
+def load_studies(source: str | Path | None, **changes: Any) -> list[Study]:
+    """One study or, from a run's manifest.json, one for each command that made the run."""
+    if not str(source).lower().endswith(".json"):
+        return [load_study(source, **changes)]
+    file = Path(str(source)).expanduser()
+    recorded = recorded_studies(file)
+    for fields in recorded:
+        check_whole(fields | changes, file)
+    return [_changed(fields, **changes) for fields in recorded]
+
+
+def load_study(source: str | Path | None = None, **changes: Any) -> Study:
+    """A study from a file or a preset. Keywords replace fields; `drop` and `swap` its models."""
+    return _changed(_read(str(source)) if source else {}, **changes)
+
+
+def _changed(
+    fields: dict[str, Any],
+    /,
     *,
     drop: Sequence[str] = (),
     swap: Mapping[str, str] = {},
     **overrides: Any,
 ) -> Study:
-    """A study from a file or a preset. `overrides` replace fields; `drop` and `swap` its models."""
-    fields = _read(str(source)) if source else {}
-    if overrides.keys() & {"workers", "scheduler"}:
-        fields = {
-            key: value for key, value in fields.items() if key not in ("workers", "scheduler")
-        }
+    for rivals in ({"workers", "scheduler"}, {"eps", "patch"}):
+        if overrides.keys() & rivals:
+            fields = {key: value for key, value in fields.items() if key not in rivals}
+    if "patch" in overrides:
+        fields.pop("norm", None)
     fields |= {key: _resolved(key, value, fields) for key, value in overrides.items()}
     models = {field: _as_table(fields.get(field, [])) for field in _MODEL_FIELDS}
     known = [
@@ -69,7 +87,7 @@ def load_study(
 
 def _resolved(field: str, given: Any, fields: dict[str, Any]) -> Any:
     """A name that the file defines keeps its meaning, so that options can choose among them."""
-    related = _MODEL_FIELDS if field in _MODEL_FIELDS else (field,) * (field == "attacks")
+    related = _MODEL_FIELDS if field in _MODEL_FIELDS else (field,) * (field in _PLUGIN_FIELDS)
     tables = [fields[other] for other in related if isinstance(fields.get(other), dict)]
     if not tables or not isinstance(given, list):
         return given
@@ -171,9 +189,9 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
 
     for field in {"data", "train"} & fields.keys():
         fields[field] = _each(fields[field], locate_data)
-    for field in {*_MODEL_FIELDS, "attacks"} & fields.keys():
+    for field in {*_MODEL_FIELDS, *_PLUGIN_FIELDS} & fields.keys():
         # As a table, so that each keeps the name that was typed, wherever the command is run.
-        change = locate_plugins if field == "attacks" else locate_model
+        change = locate_plugins if field in _PLUGIN_FIELDS else locate_model
         fields[field] = _each(_as_table(fields[field]), change)
     listed = {name for field in _MODEL_FIELDS for name in fields.get(field, ())}
     probes = fields.get("probes")

@@ -15,22 +15,25 @@ from pydantic import (
     model_validator,
 )
 
-from spillover.study.store.manifest import CLEAN, NO_DEFENCE, NOISE, Protocol
+from spillover.study.store.manifest import CLEAN, HELD_OUT, NO_DEFENCE, NOISE, Protocol, all_but
 from spillover.support.errors import InputError, unknown
+from spillover.support.grids import expanded
 from spillover.support.naming import as_list, by_name
 from spillover.support.registry import ATTACHMENTS
 from spillover.support.specs import Count, Seed, Side, explain
-from spillover.threats.budgets import eps_in_8_bits, spell_eps
+from spillover.threats.budgets import eps_and_norm, eps_in_8_bits, spell_eps
 from spillover.threats.catalogue import threat_of
 
 Many = BeforeValidator(as_list)
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Named = Annotated[dict[str, Any] | list[Any], Many]
+_OF_THIS_MACHINE = {"device", "workers", "scheduler", "trust_pickle"}
 _OPTIONS = {
     "surrogates": "surrogate",
     "targets": "target",
     "attacks": "attack",
     "defences": "defence",
+    "measures": "measure",
     "controls": "control",
     "seeds": "seed",
 }
@@ -60,48 +63,89 @@ class Study(BaseModel):
     """
 
     # Each of `ATTACHMENTS` adds a field.
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(frozen=True, extra="allow", use_attribute_docstrings=True)
 
     data: Any = None
+    """The images to attack: a path, an `ImageSet`, or `(images, labels)`."""
     train: Any = None
+    """Images to fit and fine-tune models on, and to make a universal attack from."""
     surrogates: Named = []
+    """The models to craft on. Each is scored too."""
     targets: Named = []
+    """The models to score."""
     attacks: Named = ["mi-fgsm"]
+    """Specs, recipes, parts or outside attacks. `dim:p=[0.3,0.7]` gives one for each value."""
     eps: Annotated[list[float | str], Many] = []
-    defences: Annotated[list[str], Many] = []
+    """The budgets, with pixels in [0, 1]. By default, 16/255."""
+    patch: Annotated[list[float | str], Many] = []
+    """In place of `eps` and `norm`: the shares of an image that a square may cover."""
+    universal: bool = False
+    """Whether each attack makes one change for all images, from those of `train`."""
+    hold_out: bool = False
+    """Whether to craft, for each surrogate, on the ensemble of all the others."""
+    defences: Named = []
+    """Specs, `Defence`s, torch modules or functions. Targets are scored undefended too."""
+    measures: Named = []
+    """Further measures of visibility: `lpips`, or functions of clean and attacked images."""
     controls: Annotated[list[Annotated[Literal["clean", "noise", "shuffled"], AnyCase]], Many] = []
+    """`shuffled` also scores each attack's perturbations on other images. The rest always run."""
     seeds: Annotated[list[Seed], Many] = [0]
+    """Each attack and control runs once with each."""
     size: Side | tuple[Side, Side] | None = None
+    """The side, or the height and width, at which the budget applies."""
     limit: Count | None = None
+    """How many images to use. By default, all."""
     norm: Annotated[str, AnyCase] = "linf"
+    """`linf` or `l2`."""
     targeted: bool = False
+    """Whether to aim for the data's target class, or else for one drawn from the image's id."""
     passes: Count | None = None
+    """Gives every attack this many gradient passes for each image."""
     precision: Annotated[Literal["auto", "float32"], AnyCase] = "auto"
+    """`auto` crafts and trains with fewer bits where the hardware is fast at that."""
     device: Annotated[str | None, BeforeValidator(lambda value: value and str(value).lower())] = (
         None
     )
+    """`cpu`, `cuda`, `cuda:N` or `mps`. By default, the best."""
     workers: Annotated[int, Field(ge=1, le=1024)] | None = None
+    """Starts a local Dask cluster of this size."""
     scheduler: str | None = None
+    """The address of a Dask cluster to join."""
     chunk: Count | None = None
+    """Images in each pass through a model."""
     shard: Count | None = None
+    """Images in each unit of saved work."""
     label_base: Literal[0, 1] | None = None
+    """The number that the data's labels count from."""
     allow_chance: bool | list[str] = False
+    """Whether to go on with a model that only guesses, or the models that may."""
     protocol: Annotated[Protocol, AnyCase] = "held-out"
+    """`hog-paper` scores the images that models were fitted on."""
     one_per_class: bool = False
+    """Whether to use one image of each class."""
     select: Annotated[Literal["all", "all-correct"], AnyCase] = "all"
+    """`all-correct` reports only the images that every model gets right."""
     probes: list[SingleAttack] = []
+    """Single attacks on single models, outside surrogates × attacks."""
     defended: Annotated[list[str], Many] = []
+    """If given, only these models are scored behind the defences."""
     deployed: Annotated[list[str], Many] = []
+    """Models that get their library's own crop, and are attacked through a checked copy."""
     thorough: Annotated[int, Field(ge=2)] | None = None
     """The images past so many meet no defence and no shuffled control, and once one fools the
     targets, it is not attacked anew at a larger budget."""
     drop_earlier: bool = False
+    """Whether to leave out the results that earlier commands put in the run folder."""
     trust_pickle: bool = False
+    """Whether to open model files that can run code."""
 
     def __init__(self, **fields: Any) -> None:
         known = [*type(self).model_fields, *ATTACHMENTS]
         for name in fields.keys() - known:
             raise unknown("study setting", name, known)
+        if patch := as_list(fields.pop("patch", None)):
+            given = as_list(fields.get("eps")) or None
+            fields["eps"], fields["norm"] = eps_and_norm(given, fields.get("norm"), patch)
         try:
             for name in fields.keys() & ATTACHMENTS.keys():
                 fields[name] = _checked(name, fields[name])
@@ -128,10 +172,17 @@ class Study(BaseModel):
         if not (threat := threat_of(self.norm)).each_pixel and not self.eps:
             raise InputError(
                 f"An {threat.label} study has no default budget. Give one, as in --eps 3."
+                if threat.is_ball
+                else "Give the patch's share of the area, as in --patch 0.05."
             )
         for name in self.named_attacks:
             if name in (CLEAN, NOISE) or name.startswith("shuffled"):
                 raise InputError(f"{name!r} is a control, not an attack. See --control.")
+        if self.universal and (self.train is None or self.protocol != HELD_OUT):
+            raise InputError(
+                "A universal attack is scored on images that it was not made from. Name others "
+                "with --train, and leave out --protocol."
+            )
         _, models = self.budgets, self.models
         may_guess = self.allow_chance if isinstance(self.allow_chance, list) else []
         for name in (*self.defended, *self.deployed, *may_guess):
@@ -144,15 +195,50 @@ class Study(BaseModel):
 
     @property
     def named_surrogates(self) -> dict[str, Any]:
-        return by_name(self.surrogates)
+        """What is crafted on, by name."""
+        members = by_name(self.surrogates)
+        if not self.hold_out:
+            return members
+        if len(members) < 3 or any("+" in name for name in members):
+            raise InputError("--hold-out needs three or more surrogates, with no + in their names.")
+        return {all_but(out): "+".join(m for m in members if m != out) for out in members}
 
     @property
     def named_targets(self) -> dict[str, Any]:
-        return by_name(self.targets, beside=self.named_surrogates)
+        """What is scored, by name."""
+        members = by_name(self.surrogates)
+        return (members if self.hold_out else {}) | by_name(self.targets, beside=members)
 
     @property
     def named_attacks(self) -> dict[str, Any]:
-        return by_name(self.attacks)
+        """The attacks by name, with each grid spelled out."""
+        return expanded(by_name(self.attacks))
+
+    @property
+    def named_defences(self) -> dict[str, Any]:
+        """Likewise, after `none`."""
+        named = expanded(by_name(self.defences)).items()
+        if any(n.strip().lower() == NO_DEFENCE and n != spec for n, spec in named):
+            raise InputError(f"The name {NO_DEFENCE!r} stands for no defence. Choose another.")
+        return {NO_DEFENCE: NO_DEFENCE} | {
+            n: s for n, s in named if n.strip().lower() != NO_DEFENCE
+        }
+
+    @property
+    def named_measures(self) -> dict[str, Any]:
+        """The further measures of visibility, by name."""
+        return by_name(self.measures)
+
+    @property
+    def _as_given(self) -> dict[str, dict[str, Any]]:
+        surrogates = by_name(self.surrogates)
+        return {
+            "surrogates": surrogates,
+            "targets": by_name(self.targets, beside=surrogates),
+            "attacks": self.named_attacks,
+            "defences": self.named_defences,
+            "measures": self.named_measures,
+        }
 
     @property
     def models(self) -> dict[str, Any]:
@@ -171,8 +257,7 @@ class Study(BaseModel):
     @property
     def all_defences(self) -> list[str]:
         """The targets are always scored undefended too."""
-        others = [name for name in self.defences if name.strip().lower() != NO_DEFENCE]
-        return list(dict.fromkeys([NO_DEFENCE, *others]))
+        return list(self.named_defences)
 
     @property
     def _goes_beyond_options(self) -> bool:
@@ -182,11 +267,7 @@ class Study(BaseModel):
 
     def resolved(self) -> dict[str, Any]:
         """The settings as plain values. Python objects appear by name."""
-        named = {
-            "surrogates": self.named_surrogates,
-            "targets": self.named_targets,
-            "attacks": self.named_attacks,
-        }
+        named = self._as_given
         plain = self.model_dump(mode="json", exclude={"data", "train", *ATTACHMENTS, *named})
         return {
             "data": _spelled(self.data),
@@ -195,15 +276,32 @@ class Study(BaseModel):
             **plain,
             **{name: self.attached(name) for name in _other_work()},
             "eps": self.budgets,
-            "defences": self.all_defences,
         }
+
+    def repeatable(self) -> dict[str, Any]:
+        """The settings that were given, less those of this machine. A Python object is None."""
+        specs = {
+            field: {name: spec if isinstance(spec, str) else None for name, spec in named.items()}
+            for field, named in self._as_given.items()
+        }
+        given = {
+            field: value
+            for field, value in (self.resolved() | specs).items()
+            if field in self.model_fields_set - _OF_THIS_MACHINE and field not in ATTACHMENTS
+        }
+        data = {f: getattr(self, f) for f in ("data", "train") if getattr(self, f) is not None}
+        given |= {f: str(v) if isinstance(v, str | os.PathLike) else None for f, v in data.items()}
+        if self.train is None:
+            given.pop("train", None)
+        attached = self.model_dump(mode="json", include={*ATTACHMENTS})
+        return given | attached
 
     def command(self, out: Path) -> str:
         """What repeats the study: a shell command or, if it holds Python objects, a call."""
         specs = {
-            "surrogates": list(self.named_surrogates.values()),
-            "targets": list(self.named_targets.values()),
-            "attacks": list(self.named_attacks.values()),
+            field: list(named.values())
+            for field, named in self._as_given.items()
+            if field in ("surrogates", "targets", "attacks") or getattr(self, field)
         }
         given = {
             field: value

@@ -105,6 +105,8 @@ class Earlier:
         was, now = (
             vars(each) | {"passes": each.study.get("passes")} for each in (before, manifest)
         )
+        if bool(before.study.get("universal")) != manifest.study["universal"]:
+            raise InputError(f"Only one of {path} and this study is universal. {_ELSEWHERE}.")
         for setting in ("size", "norm", "targeted", "protocol", "passes"):
             if (old := was[setting]) != (new := now[setting]):
                 raise InputError(

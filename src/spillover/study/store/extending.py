@@ -79,7 +79,10 @@ def with_earlier_commands(manifest: Manifest, earlier: Manifest) -> Manifest:
         for name, kind in ATTACHMENTS.items()
     }
     return manifest.but(
-        commands=list(dict.fromkeys(earlier.commands + manifest.commands)), **joined
+        commands=list(dict.fromkeys(earlier.commands + manifest.commands)),
+        # An earlier release's commands have no settings, and the list would hide that.
+        studies=[*earlier.studies, *manifest.studies] if earlier.studies else [],
+        **joined,
     )
 
 

@@ -39,7 +39,10 @@ class Finished:
         return row_key(self.keys[position], version)
 
     def predictions(self, cell: CellRecord, versions: Sequence[str | None]) -> list[int | None]:
-        rows = self._ledger.rows(cell.key)
+        return self.by_version(cell.key, versions)
+
+    def by_version(self, job: str, versions: Sequence[str | None]) -> list[Any]:
+        rows = self._ledger.rows(job)
         return [
             None if version is None else rows.get(self.score_key(position, version))
             for position, version in enumerate(versions)

@@ -64,6 +64,11 @@ class RunFolder:
         return self.path / "distances.parquet"
 
     @property
+    def measures_file(self) -> Path:
+        """A row for each further measure of each image in each set."""
+        return self.path / "measures.parquet"
+
+    @property
     def images_file(self) -> Path:
         """Each image's id, content hash and labels."""
         return self.path / "images.parquet"
@@ -71,6 +76,10 @@ class RunFolder:
     def original(self, image_id: str) -> Path:
         """The clean copy of an image in the manifest's `gallery`."""
         return self.path / "gallery" / f"{saved_id(image_id)}.png"
+
+    def pattern(self, record: SetRecord) -> Path:
+        """A universal set's one perturbation or patch. It lies beside the set's folder."""
+        return self.images(record, ["any"])[0].parent.with_suffix(".npz")
 
     def image(self, record: SetRecord, image_id: str) -> Path:
         return self.images(record, [image_id])[0]
@@ -82,9 +91,9 @@ class RunFolder:
             raise InputError(f"{self.manifest_file} names images outside its own folder.")
         return [folder / f"{saved_id(image_id)}.png" for image_id in ids]
 
-    def read_manifest(self) -> Manifest:
+    def read_manifest(self, file: Path | None = None) -> Manifest:
         try:
-            stored = json.loads(self.manifest_file.read_bytes())
+            stored = json.loads((file or self.manifest_file).read_bytes())
             version = stored["format_version"]
             if version <= FORMAT_VERSION:
                 return Manifest.model_validate(stored)

@@ -14,6 +14,7 @@ CLEAN = "clean"
 NOISE = "noise"
 NO_DEFENCE = "none"
 NO_SURROGATE = ""
+_PLAIN = "a plain study"
 HELD_OUT = "held-out"
 Protocol = Literal["held-out", "hog-paper"]
 
@@ -21,6 +22,11 @@ Protocol = Literal["held-out", "hog-paper"]
 def shuffled(attack: str) -> str:
     """The name of an attack's shuffled control."""
     return f"shuffled({attack})"
+
+
+def all_but(held_out: str) -> str:
+    """The name of the ensemble that leaves one surrogate out."""
+    return f"all but {held_out}"
 
 
 class DataRecord(Record):
@@ -52,7 +58,10 @@ class SetRecord(Record):
     key: str
     folder: str | None = None
     """Where its PNG files are, relative to the run folder. Clean images are not copied."""
-    gradient_passes: int = 0
+    gradient_passes: int | None = 0
+    """None if they are not known, as for an outside attack that never called the surrogate."""
+    clipped: int = 0
+    """The images that the attack left outside the budget, and that were brought within it."""
     queries: int = 0
     """The most answers that a query attack may ask for, for each image."""
     queries_used: float = 0
@@ -87,6 +96,10 @@ class Manifest(Record):
     study: dict[str, Any]
     commands: list[str] = []
     """What repeats the run: one command, or several if later ones extended the folder."""
+    studies: list[dict[str, Any]] = []
+    """Those commands' settings, with null for each Python object."""
+    measures: dict[str, str] = {}
+    """The fingerprint of each further measure of visibility, by its name."""
     size: tuple[int, int]
     """Height and width at which the budget applies."""
     grey: bool = False
@@ -131,7 +144,11 @@ class Manifest(Record):
         return getattr(self, name)
 
     @property
+    def is_plain(self) -> bool:
+        return self.purpose == _PLAIN
+
+    @property
     def purpose(self) -> str:
         """What the folder is for, which no later command may change."""
         named = (kind.purpose(self.attached(name)) for name, kind in ATTACHMENTS.items())
-        return next(filter(None, named), "a plain study")
+        return next(filter(None, named), _PLAIN)

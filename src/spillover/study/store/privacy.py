@@ -4,9 +4,11 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from spillover.study.store.manifest import Manifest, SetRecord
 from spillover.support.errors import shareable
+from spillover.support.storage import key_of
 
 
 def for_sharing(manifest: Manifest) -> Manifest:
@@ -18,11 +20,22 @@ def for_sharing(manifest: Manifest) -> Manifest:
     return manifest.but(
         failures={name: shareable(cause) for name, cause in manifest.failures.items()},
         commands=list(dict.fromkeys(_shortened(text, paths) for text in manifest.commands)),
+        studies=list(
+            {key_of(each): each for each in _with_short_specs(manifest.studies, paths)}.values()
+        ),
         data=data.but(source=_shortened(data.source)),
         train=train and train.but(source=_shortened(train.source)),
         study=study | {key: _shortened(study[key]) for key in ("data", "train") if study.get(key)},
         sets=list(map(_with_short_paths, manifest.sets)),
     )
+
+
+def _with_short_specs(value: Any, names: list[str]) -> Any:
+    if isinstance(value, list):
+        return [_with_short_specs(item, names) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_short_specs(item, names) for key, item in value.items()}
+    return _shortened(value, names) if isinstance(value, str) else value
 
 
 def _with_short_paths(record: SetRecord) -> SetRecord:

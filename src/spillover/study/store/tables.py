@@ -68,8 +68,10 @@ def write_tables(
                 measured: dict[str, Any] = {name: [row[name] for row in made] for name in DISTANCES}
                 dead = [row.get("dead_gradient", False) for row in made]
                 _append(distances, names, measured | {"id": ids[rows], "dead_gradient": dead})
+                passes = [row.get("passes", 0) for row in made]
                 sets[place] = record.but(
-                    gradient_passes=max(row.get("passes", 0) for row in made),
+                    gradient_passes=None if None in passes else max(passes),
+                    clipped=sum(row.get("clipped", False) for row in made),
                     queries_used=float(np.mean([row.get("queries", 0) for row in made])),
                     acceleration=made[0].get("acceleration"),
                 )

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -107,13 +107,15 @@ class Crafting:
     asked: MatchedModel | None = None
     """The target, for an attack that asks it."""
 
-    def change(self, clean: Pixels, unit: CraftUnit) -> Changed:
-        workspace = unit.workspace
+    def task(self, workspace: Workspace) -> Task:
         pool = workspace.pool(self.pool, self.model) if self.pool else None
+        return Task(self.recipe, self.threat, self.targeted, pool, workspace.precision)
+
+    def change(self, clean: Pixels, unit: CraftUnit) -> Changed:
+        workspace, task = unit.workspace, self.task(unit.workspace)
         draws = Draws.for_images(unit.record.seed, unit.images.ids, workspace.device)
         labels = torch.tensor(unit.inputs, device=workspace.device)
         with blaming_the_model():
-            task = Task(self.recipe, self.threat, self.targeted, pool, workspace.precision)
             surrogate = partial(workspace.surrogate, self.model)
             scorer = partial(workspace.scorer, self.model)
             attacker = attacker_for(task, surrogate, scorer, judge=self._judge(workspace))
@@ -123,8 +125,9 @@ class Crafting:
                     "dead_gradient": chunk.dead_gradients,
                     "unanswered": chunk.unanswered,
                     "queries": chunk.queries,
+                    "clipped": chunk.clipped,
                 }
-                for row, pixels in enumerate(_as_pixels(chunk.images)):
+                for row, pixels in enumerate(as_pixels(chunk.images)):
                     yield pixels, facts | {name: each[row].item() for name, each in marks.items()}
 
     def _judge(self, workspace: Workspace) -> Judge | None:
@@ -145,11 +148,12 @@ class Noise:
 
     def change(self, clean: Pixels, unit: CraftUnit) -> Changed:
         images = to_images(clean)
-        draws = Draws.for_images(unit.record.seed, unit.images.ids).fork("noise")
-        values = draws.uniform(self.threat.channels(images), *images.shape[2:], low=-1)
+        draws = Draws.for_images(unit.record.seed, unit.images.ids)
+        threat = self.threat.placed(images, draws)
+        values = draws.fork("noise").uniform(threat.channels(images), *images.shape[2:], low=-1)
         # Under L2, sizes that differ a little decide at random which values are rounded up.
-        change = self.threat.steepest(values.sign() + values / 100) * self.threat.eps
-        for pixels in _as_pixels(self.threat.quantise(images + change, images)):
+        change = threat.steepest(values.sign() + values / 100) * threat.reach
+        for pixels in as_pixels(threat.quantise(images + change, images)):
             yield pixels, {}
 
 
@@ -177,8 +181,10 @@ class Carrying:
             yield pixels, {}
 
 
-Maker = Crafting | Noise | Shuffling | Carrying
+class Maker(Protocol):
+    def change(self, clean: Pixels, unit: CraftUnit) -> Changed:
+        """Each image as it is to be saved, with facts for its row."""
 
 
-def _as_pixels(images: torch.Tensor) -> Pixels:
+def as_pixels(images: torch.Tensor) -> Pixels:
     return images.permute(0, 2, 3, 1).contiguous().numpy()

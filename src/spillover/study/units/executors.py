@@ -14,6 +14,7 @@ from spillover.support.errors import InputError, ModelError, describe, import_ex
 from spillover.support.process.sharing import claim_process
 from spillover.support.progress import Advance, unwatched
 from spillover.support.randomness import private_global_state
+from spillover.support.user_code.faults import Failure
 
 _CONNECT_SECONDS = 30
 _one_at_a_time = threading.Lock()
@@ -47,7 +48,7 @@ def _perform(
         try:
             unit.run(read(), advance)
         except ModelError as error:
-            return str(error)
+            return Failure.of(error)
     return None
 
 

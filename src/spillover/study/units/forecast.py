@@ -26,6 +26,9 @@ def size_and_time(
     """
     images = len(plan.setup.images)
     attacks = [(record, plan.recipe_of(record)) for record in plan.sets]
+    if plan.setup.examples or any(recipe and recipe.whole for _, recipe in attacks):
+        # Their passes are not a known number for each image.
+        return None
     passes = [(record.surrogate, recipe.cost * images) for record, recipe in attacks if recipe]
     all_passes = sum(count for _, count in passes)
     left = min(passes_left / all_passes, 1) if all_passes else 0

@@ -24,6 +24,7 @@ from spillover.study.units.craft import (
     Shuffling,
 )
 from spillover.study.units.executors import Unit, Work
+from spillover.study.units.universal import Universal
 from spillover.study.units.witness import WITNESS, WitnessUnit
 from spillover.study.units.workspace import Positions, Workspace
 from spillover.support.storage import digest, key_of
@@ -132,7 +133,7 @@ class MissingImages:
     def _fooling_at_a_smaller_budget(self, record: SetRecord) -> dict[int, dict[str, Any]]:
         """Past the `thorough` images: those that the same attack has made fool every target."""
         study, images = self._plan.setup.study, self._images
-        if not (study.thorough and (smaller := self._plan.next_smaller(record))):
+        if study.universal or not (study.thorough and (smaller := self._plan.next_smaller(record))):
             return {}
         versions = self._finished.versions(smaller)
         cells = [c for c in smaller.cells if c.target in study.named_targets]
@@ -164,6 +165,8 @@ class MissingImages:
             pool = plan.pool.set if plan.pool and recipe.needs_pool else None
             model, asked = plan.models[record.surrogate], plan.asked_by(recipe)
             maker = Crafting(model, recipe, threat, study.targeted, pool, asked)
+            if examples := plan.setup.examples:
+                maker = Universal(maker, examples.set)
         elif origin := plan.origin_of(record):
             places, versions = zip(*inputs, strict=True)
             donors = self._images.take(places)

@@ -56,6 +56,7 @@ class MissingScores:
             target=self._plan.models[cell.target],
             team=team,
             defence=defence,
+            defence_name=cell.defence,
             helpers=[self._plan.models[name] for name in defence.models],
             seed=record.seed,
             shard=self._last_shard[1],

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from spillover.data.imageset import ImageSet
 from spillover.defences.base import Defence
+from spillover.defences.catalogue import blaming_the_defence
 from spillover.sources.matched import MatchedModel
 from spillover.study.units.craft import Pixels, SavedImages
 from spillover.study.units.workspace import Workspace
@@ -57,6 +58,7 @@ class ScoreUnit:
     target: MatchedModel
     team: Team
     defence: Defence
+    defence_name: str
     helpers: list[MatchedModel]
     seed: int
     shard: Shard
@@ -70,7 +72,8 @@ class ScoreUnit:
             loaded = (*self.team, *self.defence.models)
             target, *others = self.workspace.classifiers(loaded, self.target, *self.helpers)
             helpers = dict(zip(self.defence.models, others, strict=True))
-            answers = self.defence.predict(target, pixels, draws, helpers)
+            with blaming_the_defence(self.defence_name):
+                answers = self.defence.predict(target, pixels, draws, helpers)
         answering = self.helpers[0] if self.helpers else self.target
         predictions = answering.in_data_classes(answers, numbered=not self.workspace.classes.names)
         rows = zip(self.shard.row_keys, predictions.tolist(), strict=True)
