@@ -85,7 +85,10 @@ class Outside(Whole):
     def calibrate(self, surrogate: Surrogate, pool: Pool) -> dict[str, Any]:
         """The `steps` at which it takes `passes`, from what one step and two steps take."""
         name, settings = type(self).__name__, self._settings
-        cost = lambda **changes: replace(self, **changes)._cost(surrogate, pool)  # noqa: E731
+
+        def cost(**changes: Any) -> float:
+            return replace(self, **changes)._cost(surrogate, pool)
+
         if not isinstance(own := settings.get("steps"), int):
             if (taken := cost()) == self.passes:
                 return {}
@@ -209,6 +212,6 @@ def checked_result(found: Any, state: State, name: str) -> Tensor:
             f"The attack {name} returned the shape {tuple(found.shape)} for images of "
             f"{tuple(state.clean.shape)}. Return the attacked images."
         )
-    found = found.detach().to(state.clean)
-    state.dead = ~found.isfinite().flatten(1).all(1)
-    return found.where(found.isfinite(), state.clean)
+    images = found.detach().to(state.clean)
+    state.dead = ~images.isfinite().flatten(1).all(1)
+    return images.where(images.isfinite(), state.clean)

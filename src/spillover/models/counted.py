@@ -118,7 +118,10 @@ class _FastPass(torch.autograd.Function):
 
         def run(numbers: slice) -> list[Tensor]:
             pairs = zip(ctx.runs[numbers], shares[numbers], strict=True)
-            return [torch.autograd.grad(*run, share, retain_graph=True)[0] for run, share in pairs]
+            return [
+                torch.autograd.grad(logits, inputs, share, retain_graph=True)[0]
+                for (logits, inputs), share in pairs
+            ]
 
         found = ctx.copies.surrogate.chunker.map(run, len(shares))
         return torch.cat([gradient for some in found for gradient in some]), None, None

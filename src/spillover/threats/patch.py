@@ -44,7 +44,7 @@ class Patch(Threat):
     @staticmethod
     def size(change: NDArray[Any]) -> float:
         """The share of the image that the smallest square around all changes covers."""
-        changed = (abs(change) > _UNCHANGED).any(axis=2)
+        changed: Any = (abs(change) > _UNCHANGED).any(axis=2)
         spans = (changed.any(axis).nonzero()[0] for axis in (0, 1))
         side = max(int(span[-1] - span[0]) + 1 if len(span) else 0 for span in spans)
         return side**2 / math.prod(change.shape[:2])

@@ -54,7 +54,7 @@ def as_tapped(edit: Edit, features: Tensor) -> Tensor:
 
 def _defer(layer: Any) -> None:
     layer.ends = set()
-    if isinstance(layer, nn.Conv2d):
+    if is_convolution(layer):
         layer.scale, layer.shift, layer.bias = None, layer.bias.detach().float(), None
         layer.register_forward_hook(_unfinished, prepend=True)
     else:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Literal
 
+import llvmlite.binding as llvm
 import torch
 
 from spillover.models.kernels.direct import has_onednn
@@ -34,12 +36,22 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def fast_at_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies bfloat16 natively; emulation is slower than float32."""
+    """Whether the hardware multiplies bfloat16 faster than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
-    # Torch's releases have no public way in common to ask this.
+    return device.type == "cpu" and has_onednn() and _cpu_is_fast_at_bfloat16()
+
+
+@cache
+def _cpu_is_fast_at_bfloat16() -> bool:
+    """Without AMX, which a virtual machine may hide, Intel's runs at half its float32 speed."""
+    # Torch's releases have no public way in common to ask this. Only AMD's have SSE4a.
     supported = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    return device.type == "cpu" and has_onednn() and bool(supported())
+    return bool(supported() and (torch.cpu._is_amx_tile_supported() or _has("sse4a")))
+
+
+def _has(feature: str) -> bool:
+    return bool(llvm.get_host_cpu_features().get(feature))
 
 
 def has_tf32(device: torch.device) -> bool:
