@@ -1,6 +1,6 @@
 """Time `spillover.craft` against the fastest other library, on the same model and images.
 
-    python benchmarks/craft.py IMAGES [headline|attacks|networks|sizes|share]...
+    python benchmarks/craft.py IMAGES [headline|attacks|networks|sizes|share|outside]...
 
 IMAGES is anything that `--data` takes. On a CPU, real images and trained weights matter, since they
 decide how many activations are zero. A GPU gets random weights, and so needs no download. Each
@@ -161,6 +161,22 @@ def sizes(source):
         race.print_row(f"{side}, {count}, {steps}", MI_FGSM, steps, most=2)
 
 
+def outside(source):
+    """Other libraries' own code, on their model and on the module that Spillover hands them."""
+    header(f"ResNet-50, {8 * SCALE} images, 5 steps", "Attack", "Its model, s", "Ours", "Ratio")
+    race = Race(source, LARGE, 8 * SCALE)
+    for case in (case for case in CASES if case.spec in ("mi-fgsm", "dim", "tim")):
+        for library in (name for name in installed(case) if name.startswith("torchattack")):
+            spec = f"{library}:{case.classes[library]}:steps=5"
+            race.ours(spec)()
+            times = in_turns({"own": race.peers(case, 5)[library], "ours": race.ours(spec)})
+            row(
+                spec,
+                *(f"{time:.3g}" for time in times.values()),
+                f"{times['own'] / times['ours']:.2f}",
+            )
+
+
 def share(source):
     """The time outside a network is that of the same attack on a network that does no work."""
     races = {name: Race(source, name, 8 * SCALE) for name in (SMALL, LARGE)}
@@ -181,4 +197,4 @@ def share(source):
 
 if __name__ == "__main__":
     print(f"{DEVICE}, {torch.get_num_threads()} threads, bfloat16: {fast_at_bfloat16(DEVICE)}")
-    print_tables(__doc__, headline, attacks, networks, sizes, share)
+    print_tables(__doc__, headline, attacks, networks, sizes, share, outside)

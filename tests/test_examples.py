@@ -30,3 +30,11 @@ def test_the_optimisers_are_compared_for_each_seed(photos, tmp_path):
     accuracies = compare(photos, tmp_path / "run")
     assert accuracies.shape == (1, 6)
     assert (accuracies.loc["C1", "adam"] == 1).all()
+
+
+def test_the_notebook_runs_from_an_idea_to_a_table(tmp_path):
+    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
+    notebook = nbformat.read(EXAMPLES / "idea_to_table.ipynb", 4)
+    nbclient.execute(notebook, cwd=str(tmp_path))
+    assert r"\label{tab:main}" in (tmp_path / "main.tex").read_text()
+    assert "Ours" in (tmp_path / "targeted.tex").read_text()

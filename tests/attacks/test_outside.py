@@ -1,6 +1,8 @@
 """Other libraries' attacks and plain functions, against the same code on the plain model."""
 
 import copy
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -127,3 +129,13 @@ def test_a_gradient_can_be_differentiated_again():
     handed = CountedModule(Surrogate(model, images[:1].detach(), "float32"), spent.append)
     assert_same(curvature(handed), curvature(model), 1e-3)
     assert sum(spent) >= 2 * len(images)
+
+
+def test_the_specs_that_the_manual_calls_equal_are():
+    page = (Path(__file__).parents[2] / "docs" / "peers.md").read_text("utf-8")
+    equal = re.findall(r"^\| `(\w+)` \| `(\S+)` \| = \|$", page, re.MULTILINE)
+    model, (images, labels) = cnn(), batch()
+    assert len(equal) == 5
+    for name, spec in equal:
+        theirs = getattr(torchattacks, name)(model)(images, labels)
+        assert_same(sp.craft(model, images, labels, spec, eps=8 / 255, device="cpu"), theirs, 1e-6)

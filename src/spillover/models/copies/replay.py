@@ -137,8 +137,9 @@ def _gives_one_tensor(step: Step) -> bool:
     return [str(each.type) for each in step.operator._schema.returns] == ["Tensor"]
 
 
-def _attention(*given: Any, attn_mask: Any = None, **options: Any) -> tuple[Tensor, None]:
-    return F.scaled_dot_product_attention(*given[:3], attn_mask, *given[3:], **options), None
+def _attention(*given: Any, **options: Any) -> tuple[Tensor, None]:
+    options |= dict(zip(("dropout_p", "is_causal"), given[3:], strict=False))
+    return F.scaled_dot_product_attention(*given[:3], **options), None
 
 
 _PORTABLE: dict[str, Callable[..., Any]] = {
