@@ -9,8 +9,9 @@ IMAGES ?= cifar10
 demo: $(VENV)/.installed
 	$(VENV)/bin/spillover demo
 
+# Threads that spin while they wait would take the other worker's core.
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n 2
+	OMP_WAIT_POLICY=PASSIVE $(VENV)/bin/pytest -n 2
 
 # The tests, with the lowest version of each dependency that pyproject.toml allows.
 test-floors: $(FLOORS)/.installed
@@ -22,7 +23,7 @@ test-gpu: $(VENV)/.installed-dev
 	$(VENV)/bin/python benchmarks/craft.py $(IMAGES) headline networks attacks
 
 docs: $(VENV)/.installed-dev
-	$(VENV)/bin/mkdocs build --strict
+	$(VENV)/bin/zensical build --strict
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -4,7 +4,6 @@ site_dir: build/site
 use_directory_urls: false
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 

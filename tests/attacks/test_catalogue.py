@@ -78,7 +78,7 @@ def test_no_step_waits_for_the_device(name, monkeypatch):
 
     waits(1)
     # These wait on a CPU only, where it is free.
-    assert (waits(3) > waits(2)) == (name in ("ops", "cfm", "tgr"))
+    assert (waits(3) > waits(2)) == (name in ("ops", "cfm", "ftm", "tgr"))
 
 
 @pytest.mark.parametrize("passes", [10, 50, 200])
@@ -94,7 +94,7 @@ def test_default_costs():
     costs = {"fgsm": 1, "sim": 50, "admix": 150, "vmi": 210, "vni": 210, "emi": 110, "pgn": 400}
     costs |= {"mef": 400, "dem": 50, "ssm": 200, "sia": 200, "bsr": 200, "ops": 2010, "ila": 20}
     costs |= {"fia": 40, "naa": 40, "bfa": 70, "ilpd": 100, "logit": 300, "cfm": 300, "apgd": 101}
-    costs |= {"repeat": 80, "ripple": 1}
+    costs |= {"decowa": 400, "ftm": 300, "repeat": 80, "ripple": 1}
     costs |= {name: int(name.removeprefix("strong-")) for name in NAMES if "strong" in name}
     assert {name: parse_attack(name).cost for name in NAMES} == dict.fromkeys(NAMES, 10) | costs
 

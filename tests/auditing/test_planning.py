@@ -9,6 +9,7 @@ import spillover as sp
 import tiny
 from spillover.auditing.settings import audit_study
 from spillover.data.digits import load_digits_split
+from spillover.defences.catalogue import parse_defence
 from spillover.report.audit import exposure
 from spillover.study.plan.attacks import list_attacks
 from spillover.study.training import train_model
@@ -169,7 +170,8 @@ def test_a_stored_tree_meets_twins_with_its_settings(photos, tmp_path):
 @pytest.mark.parametrize("others", [[], ["jpeg"]])
 def test_a_mitigation_that_no_attack_goes_through_is_named_as_untested(photos, others):
     study = audit_study(tiny.names, photos, train=photos, defences=["nips-r3", *others], **SMALL)
-    assert [craft.through for craft in list_attacks(study) if craft.through] == others
+    defences = {name: parse_defence(name) for name in study.all_defences}
+    assert [craft.through for craft in list_attacks(study, defences) if craft.through] == others
     assert any("knows of nips-r3" in line for line in study.audit.untested)
 
 

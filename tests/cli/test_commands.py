@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -174,8 +175,8 @@ def test_a_missing_extra_names_its_install_command(
     assert (status, f'pip install ".[{extra}]"' in errors) == (2, True)
     # An install from a wheel has no checkout, so the extra's own package is named too.
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
-    (requirement,) = project["optional-dependencies"][extra]
-    assert f'pip install "{requirement.partition(">")[0]}"' in errors
+    named = re.search(r"Run pip install (.*?),", errors)[1].replace('"', "").split()
+    assert named == [each.partition(">")[0] for each in project["optional-dependencies"][extra]]
 
 
 def test_an_audits_threshold_decides_its_status(spillover, photos, tmp_path):

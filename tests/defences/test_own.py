@@ -54,7 +54,8 @@ def test_each_form_gives_the_same_answers_and_can_be_gone_through(run):
     assert not results.table.dead_gradients.any()
 
 
-def test_an_attack_goes_through_a_purifiers_own_gradient():
+def test_an_attack_goes_through_a_purifiers_own_gradient(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     model, (images, labels) = cnn(), batch()
     purifier = nn.Sequential(nn.Conv2d(3, 3, 3, padding=1), nn.Sigmoid()).double()
     found = first_gradient(model, images, labels, Recipe((Through(purifier, draws=1),)))
@@ -66,6 +67,8 @@ def test_a_random_one_answers_each_image_whatever_its_batch(run):
     assert predictions(first.folder.path).equals(predictions(second.folder.path))
     aware = run(defences=[Noisy()], attacks=["fgsm+through:draws=3"]).table
     assert aware.gradient_passes.max() == 3
+    equal = run("equal", defences=[Noisy(), coarse], attacks=["bim+through"], passes=8).table
+    assert set(equal.gradient_passes) == {0, 8}
 
 
 def test_a_changed_defence_is_scored_again(run, monkeypatch):

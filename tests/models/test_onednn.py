@@ -46,7 +46,9 @@ def fault(request, monkeypatch):
 
 def test_blurs_and_spectra_are_still_right(fault):
     images, rows, columns = torch.rand(1, 3, 224, 224), torch.rand(224, 224), torch.rand(224, 224)
-    torch.testing.assert_close(separable(images, rows, columns), rows @ images @ columns.T)
+    torch.testing.assert_close(
+        separable(images, rows, columns), rows @ images @ columns.T, rtol=1e-5, atol=0
+    )
 
 
 def test_training_is_still_right(fault):

@@ -8,6 +8,7 @@ import sys
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
@@ -195,7 +196,7 @@ def test_csv_keeps_names_but_defuses_formulas(awkward):
 
 def test_each_figure_is_saved_under_a_fixed_name(awkward):
     names = ["transfer", "attacks", "budget", "cost", "defences", "classes", "confusion", "gallery"]
-    names += ["examples", "cosine"]
+    names += ["examples", "cosine", "visibility"]
     for name in names:
         assert (awkward.folder.path / f"figures/{name}.pdf").read_bytes().startswith(b"%PDF")
         assert (awkward.folder.path / f"figures/{name}.png").read_bytes().startswith(b"\x89PNG")
@@ -207,7 +208,7 @@ def test_training_images_are_declared_on_every_table_and_chart(awkward):
         assert all("training images" in table.caption for table in section.tables)
         assert all("training images" in chart.footnote for chart in section.charts)
     for file in awkward.folder.path.glob("**/*.csv"):
-        assert file.read_text("utf-8").endswith(",hog-paper\n")
+        assert set(pd.read_csv(file).protocol) == {"hog-paper"}
 
 
 def test_a_selection_is_declared_with_its_count(tmp_path):
@@ -235,8 +236,8 @@ def test_seven_targets_fit_one_latex_table(tmp_path):
     targets = [f"inception_resnet_v{number}.tf_in1k" for number in range(6)]
     results = random_run(tmp_path, surrogates=["inception_v3.tv_in1k"], targets=targets)
     tex = latex.document(transfer_tables(ReportedRun.of(results)))
-    assert tex.count(r"\begin{table}") == 1
-    assert r"{inception\_\\resnet\_v0.\\tf\_in1k}" in tex
+    assert tex.count(r"\begin{table*}") == 1
+    assert r" inception\_resnet\_v0.tf\_in1k &" in tex
 
 
 def test_latex_spells_accents_and_marks_what_it_cannot():

@@ -16,10 +16,12 @@ from spillover.attacks.attackers import attacker_for
 from spillover.attacks.catalogue import Attack, parse_attack
 from spillover.attacks.loop import Crafted, Task
 from spillover.attacks.parts import Pool
+from spillover.defences.own import OwnDefence
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.kernels.direct import has_onednn
 from spillover.models.kernels.switch import own_kernels
+from spillover.models.network import size_of
 from spillover.models.rivals import check_first_output
 from spillover.models.runtime.chunks import is_out_of_memory
 from spillover.models.runtime.devices import Precision, choose_device, own_modes
@@ -112,6 +114,8 @@ def craft(
         channels, given = given.shape[1], given.expand(-1, 3, -1, -1)
         sample = to_floats(given[:1], where, dtype)
         surrogate = _surrogate_for(model, holder, sample, precision, chunk)
+        if recipe.through and isinstance(own := recipe.through.defence, OwnDefence):
+            own.tried_at(size_of(sample))
         if passes is not None:
             recipe = recipe.with_passes(passes, len(surrogate.layouts))
         classes = _checked_labels(labels, len(given), surrogate)

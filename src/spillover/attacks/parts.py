@@ -123,7 +123,8 @@ class Sited(Part, ABC):
     """A part that is called with the features at each of its sites."""
 
     @abstractmethod
-    def sites(self, surrogate: Surrogate) -> Sequence[Site]: ...
+    def sites(self, surrogate: Surrogate) -> Sequence[Site]:
+        """Where it works, as in `surrogate.sites("layer2")`."""
 
     @abstractmethod
     def __call__(self, features: Tensor, rows: Rows) -> Tensor: ...

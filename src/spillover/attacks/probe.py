@@ -58,14 +58,17 @@ class Probe:
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
+        """With no gradient."""
         return self.fast(images)
 
     def gradient(self, images: Tensor, score: Score) -> Tensor:
+        """The score's gradient with respect to the images."""
         inputs = images.detach().requires_grad_()
         self.state.passes += self.fast.members
         return gradients(score(self.fast(inputs)), [inputs])[0]
 
     def feature_gradients(self, images: Tensor, score: Score) -> Features:
+        """The score's gradient at each of the part's sites."""
         logits, features = self._run(images)
         self.state.passes += self.fast.members
         found = gradients(score(logits), list(features.values()))

@@ -30,15 +30,23 @@ class State:
     """One batch on its way through the loop."""
 
     clean: Tensor
+    """The batch's N×3×H×W images in [0, 1]."""
     labels: Tensor
     """The true classes or, in a targeted attack, the classes to reach."""
     targeted: bool
+    """Which of those two the labels are."""
     threat: Threat
+    """What may be changed. It has the budget `eps`, and `project(images, clean)`."""
     steps: int
+    """T."""
     step_size: float
+    """α."""
     draws: Draws
+    """The images' random streams. A part takes its numbers from `fresh_draws`."""
     pool: Pool | None = None
+    """There for a part that sets `needs_pool`."""
     step: int = 0
+    """The step that is under way, from 0."""
     passes: int = 0
     """Gradient passes so far, for each image."""
     images: Tensor = field(init=False)
@@ -95,6 +103,7 @@ class Rows:
     """The rows of one pass through the surrogate. Each is a copy of one of the batch's images."""
 
     state: State
+    """The batch's."""
     image: Tensor
     """Each row's position in the batch."""
     copy: Tensor
@@ -110,4 +119,5 @@ class Rows:
 
     @property
     def labels(self) -> Tensor:
+        """Each row's label."""
         return self.state.labels[self.image]

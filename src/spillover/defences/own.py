@@ -25,7 +25,7 @@ class OwnDefence(Transparent):
 
     def __init__(self, code: Any) -> None:
         self.name = getattr(code, "__name__", type(code).__name__)
-        self._code = code
+        self.code = code
 
     def __repr__(self) -> str:
         return self.name
@@ -34,14 +34,11 @@ class OwnDefence(Transparent):
         raise NotImplementedError
 
     def tried_at(self, size: Size) -> None:
-        """Until this is called, it is taken to be random and to move pixels."""
         images = trial_images(size)[-2:].requires_grad_()
         with private_global_state(), torch.enable_grad():
             shown = self._edit(images)
             is_random = draws_random_numbers(lambda: self._edit(images.detach()))
         vars(self).update(random=is_random, moves_pixels=is_random or shown.shape != images.shape)
-
-    random = moves_pixels = True
 
     def predict(
         self, classifier: Classifier, pixels: Pixels, draws: Draws, helpers: Helpers = NO_HELPERS
@@ -102,7 +99,7 @@ class ModuleDefence(OwnDefence):
 
     def _edit(self, images: Tensor) -> Tensor:
         if (kind := (images.device, images.dtype)) not in self._copies:
-            self._copies[kind] = copy_module(self._code).to(*kind)
+            self._copies[kind] = copy_module(self.code).to(*kind)
         shown = self._copies[kind](images.clone(memory_format=torch.contiguous_format))
         is_images = isinstance(shown, Tensor) and shown.ndim == 4 and shown.is_floating_point()
         if not is_images or len(shown) != len(images) or shown.shape[1] not in (1, 3):
@@ -117,7 +114,7 @@ class ModuleDefence(OwnDefence):
 
 class FunctionDefence(OwnDefence):
     def _edit(self, images: Tensor) -> Tensor:
-        shown = self._code(to_pixels(images.detach()))
+        shown = self.code(to_pixels(images.detach()))
         is_pixels = isinstance(shown, np.ndarray) and shown.ndim == 4 and shown.dtype == np.uint8
         if not is_pixels or (len(shown), shown.shape[3]) != (len(images), 3):
             raise _wrong_result(self.name, shown, "an N×H×W×3 array of uint8")

@@ -106,9 +106,11 @@ class Draws:
         return bits.add_(0.5).mul_((high - low) / 2**_BITS).add_(low).view(len(keys), *shape)
 
     def normal(self, *shape: int) -> Tensor:
+        """Standard Gaussian values."""
         return self.uniform(*shape, low=-1).erfinv_().mul_(math.sqrt(2))
 
     def signs(self, *shape: int) -> Tensor:
+        """−1 or 1, with equal chances."""
         return self.uniform(*shape, low=-1).sign_()
 
     def integers(self, high: int | Tensor) -> Tensor:

@@ -98,5 +98,9 @@ class Repeat(View):
     def copies(self) -> int:
         return self.draws
 
+    @property
+    def sample_setting(self) -> str:
+        return "draws"
+
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
         return images

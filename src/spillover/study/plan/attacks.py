@@ -85,8 +85,8 @@ def _for_each_defence(one: PlannedAttack, scored: Mapping[str, Defence]) -> Iter
         # If there are only opaque ones, the attack says why it cannot go through them.
         chosen = [name for name in names if not is_opaque(scored[name])] or names
     else:
-        wanted = fingerprint(parse_defence(through.defence))
-        alike = [name for name in names if fingerprint(scored[name]) == wanted]
+        wanted = _code_of(parse_defence(through.defence))
+        alike = [name for name in names if _code_of(scored[name]) == wanted]
         chosen = [through.defence] if through.defence in names else alike[:1]
     if not chosen:
         wanted = through.defence or "jpeg"
@@ -97,3 +97,7 @@ def _for_each_defence(one: PlannedAttack, scored: Mapping[str, Defence]) -> Iter
         recipe = one.recipe.calibrated({through.name: {"defence": defence}})
         attack = one.attack if through.defence else f"{one.attack} ({name})"
         yield replace(one, attack=attack, recipe=recipe, through=name)
+
+
+def _code_of(defence: Defence) -> str:
+    return fingerprint(getattr(defence, "code", defence))

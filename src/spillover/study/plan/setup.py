@@ -116,7 +116,8 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
     device = choose_device(study.device)
     forget_neighbours()
     defences = {name: parse_defence(spec) for name, spec in study.named_defences.items()}
-    attacks = list_attacks(study, defences)
+    # For its errors. What it costs to go through the user's defence is known only after its trial.
+    list_attacks(study, defences)
     measures = {name: parse_measure(spec) for name, spec in study.named_measures.items()}
     split = {name: split_members(spec) for name, spec in study.models.items()}
     ensembles = {name: members for name, members in split.items() if len(members) > 1}
@@ -169,11 +170,12 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
     images, train = images.resized(size), train and train.resized(size)
     sample = sample_of(images.set, size)
     classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
+    identities = {name: tried(name, defence, size) for name, defence in defences.items()}
     return Setup(
         study,
-        attacks,
+        list_attacks(study, defences),
         defences,
-        {name: tried(name, defence, size) for name, defence in defences.items()},
+        identities,
         {name: (each, measure_key(name, each, sample, device)) for name, each in measures.items()},
         sources,
         ensembles,

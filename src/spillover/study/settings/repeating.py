@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from spillover.study.store.folder import RunFolder
 from spillover.support.errors import InputError
 
 
 def recorded_studies(file: Path) -> list[dict[str, Any]]:
     """The settings of each command, in order. Their paths are as typed: from the working folder."""
+    # It imports pandas, which a mistyped option should not wait for.
+    from spillover.study.store.folder import RunFolder
+
     manifest = RunFolder(file.parent).read_manifest(file)
     if not manifest.studies:
         kind = "does not record its settings" if manifest.is_plain else f"is of {manifest.purpose}"
