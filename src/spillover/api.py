@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class RunFailed(ModelError):
             f"{causes} All other results are saved in {results.folder.path}. After a fix, the same "
             "command does only what is missing."
         )
-        self.results = results
+        self.results, self.failures = results, dict(failures)
         known = [cause for cause in failures.values() if isinstance(cause, Failure)]
         self.__cause__ = next((cause.error for cause in known if cause.error), None)
         self.traces = list(dict.fromkeys(cause.trace for cause in known if cause.trace))
@@ -51,15 +51,26 @@ def run(
         >>> results.table
     """
     if not isinstance(study, Study):
-        *earlier, study = load_studies(study)
-        for each in earlier:
-            run(each, out, quiet=quiet)
+        return run_each(load_studies(study), out, quiet=quiet, command=command)
     folder = RunFolder(Path(out).expanduser())
     with locked(folder):
         command = command or study.command(folder.path)
         failures = run_study(study, folder, command, Progress(quiet=quiet))
         results = Results.open(folder.path)
         save_run_outputs(results)
+    if failures:
+        raise RunFailed(results, failures)
+    return results
+
+
+def run_each(studies: Sequence[Study], out: str | Path, **options: Any) -> Results:
+    """In turn, into one folder. A model that fails in one does not keep the others from running."""
+    failures: dict[str, str] = {}
+    for study in studies:
+        try:
+            results = run(study, out, **options)
+        except RunFailed as failed:
+            results, failures = failed.results, failures | failed.failures
     if failures:
         raise RunFailed(results, failures)
     return results

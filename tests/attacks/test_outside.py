@@ -139,3 +139,40 @@ def test_the_specs_that_the_manual_calls_equal_are():
     for name, spec in equal:
         theirs = getattr(torchattacks, name)(model)(images, labels)
         assert_same(sp.craft(model, images, labels, spec, eps=8 / 255, device="cpu"), theirs, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "budget"),
+    [
+        ("torchattacks:FGSM", "fgsm", {}),
+        (
+            "torchattacks:PGDL2:random_start=false,steps=1,alpha=9",
+            "fgsm",
+            {"norm": "l2", "eps": 0.1},
+        ),
+    ],
+)
+def test_a_grey_image_gets_the_whole_budget(theirs, ours, budget):
+    images, labels = batch()
+    grey = 0.2 + 0.6 * images[:, :1]
+    found, expected = (sp.craft(cnn(), grey, labels, each, **budget) for each in (theirs, ours))
+    assert_same(found - grey, expected - grey, 1e-4)
+
+
+def test_a_function_is_told_where_a_patch_is():
+    def white(model, images, labels, epsilon=1, mask=None):
+        return images.maximum(mask)
+
+    images, labels = batch()
+    found = sp.craft(cnn(), images / 2, labels, white, patch=0.25)
+    assert (found == 1).sum() == 3 * 3 * 36
+    with pytest.raises(sp.InputError, match="argument named mask"):
+        sp.craft(cnn(), images, labels, signed_steps, patch=0.25)
+
+
+def test_single_layers_have_no_known_cost(run):
+    def by_layers(model, images, labels, eps):
+        model.head(model(images))
+        return images
+
+    assert torch.tensor(passes(run(attacks=[by_layers]), "by_layers")).isnan()

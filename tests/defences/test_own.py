@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torchvision.transforms import Normalize
 
 import spillover as sp
 import tiny
@@ -88,6 +89,7 @@ def test_a_changed_defence_is_scored_again(run, monkeypatch):
         (lambda pixels: pixels / 255, "returned float64"),
         (nn.Flatten(), "Return N×3×H×W floats"),
         (nn.Threshold(2, 255), "Return images in"),
+        (Normalize([0.5], [0.5]), "Return images in"),
         (lambda pixels: pixels.clamp(0, 1), "The defence mine failed .AttributeError"),
         (3, "is not a defence"),
     ],
@@ -105,3 +107,10 @@ def test_a_fault_on_real_images_does_not_blame_the_target(run):
     with pytest.raises(sp.InputError, match="The defence fussy failed") as caught:
         run(defences=[fussy])
     assert isinstance(caught.value.__cause__, AssertionError)
+
+
+def test_one_with_its_own_generator_is_known_to_be_random(run):
+    def dithered(pixels):
+        return pixels ^ np.random.default_rng().integers(2, size=pixels.shape, dtype=np.uint8)
+
+    assert run(defences=[dithered], attacks=["fgsm+through"]).table.gradient_passes.max() == 4

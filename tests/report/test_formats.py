@@ -237,7 +237,7 @@ def test_seven_targets_fit_one_latex_table(tmp_path):
     results = random_run(tmp_path, surrogates=["inception_v3.tv_in1k"], targets=targets)
     tex = latex.document(transfer_tables(ReportedRun.of(results)))
     assert tex.count(r"\begin{table*}") == 1
-    assert r" inception\_resnet\_v0.tf\_in1k &" in tex
+    assert r"inception\_resnet\_v0.tf\_in1k &" in tex
 
 
 def test_latex_spells_accents_and_marks_what_it_cannot():

@@ -143,7 +143,10 @@ def test_a_union_equals_the_one_run(run, tmp_path):
 def test_a_manifest_repeats_every_command(run, tmp_path):
     models = {"surrogates": {"first": f"{PLUGIN}:first"}, "targets": {"mine": f"{PLUGIN}:second"}}
     run(**models, attacks={"quick": "dim:steps=[2,3]"}, seeds=[4])
-    first = run(**models, defences={"soft": "jpeg:quality=30"}).folder
+    for steps in (1, 7, 1):
+        first = run(
+            **models, attacks={"x": f"bim:steps={steps}"}, defences={"soft": "jpeg:quality=30"}
+        ).folder
     again = sp.run(first.manifest_file, tmp_path / "again", quiet=True).folder
     assert saved_images(again.path) == saved_images(first.path)
     assert predictions(again.path).equals(predictions(first.path))

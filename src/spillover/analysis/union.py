@@ -54,7 +54,8 @@ def _conditions(manifest: Manifest) -> dict[str, Any]:
     return {
         **{name: getattr(manifest, name) for name in shared},
         "select": manifest.study.get("select"),
-        "universal": bool(manifest.study.get("universal")),
+        "what a universal attack was made from": manifest.study.get("universal", False)
+        and (manifest.train and manifest.train.fingerprint),
         **{f"the model called {model.name}": model.fingerprint for model in manifest.models},
         **{f"the measure called {name}": key for name, key in manifest.measures.items()},
         **{
@@ -88,4 +89,5 @@ def _joined(manifests: list[Manifest]) -> Manifest:
         guessing=list(dict.fromkeys(name for m in manifests for name in m.guessing)),
         failures={name: cause for m in manifests for name, cause in m.failures.items()},
         gallery=[],
+        studies=[],
     )

@@ -1,6 +1,5 @@
 """The attack loop: estimate, update, project."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from spillover.attacks.gradient import SurrogateGradient
-from spillover.attacks.outside import checked_result
+from spillover.attacks.outside import checked_result, passes_for_each
 from spillover.attacks.parts import Gradient, Pool, State
 from spillover.attacks.recipe import Recipe, is_ours
 from spillover.models.classifier import Classifier
@@ -180,7 +179,9 @@ class WholeAttacker(Attacker):
     def _attack(self, state: State) -> Tensor:
         whole, spent = self._task.recipe.whole, list[float]()
         assert whole is not None
+        grey = state.threat.channels(state.clean) == 1
         with private_global_state(state.draws.seeds()[0]), self._surrogate.fast().arithmetic():
-            found = whole(CountedModule(self._surrogate, spent.append), state)
-        state.passes = math.ceil(sum(spent) / len(state.clean))
-        return checked_result(found, state, type(whole).__name__)
+            found = whole(CountedModule(self._surrogate, spent.append, grey=grey), state)
+        state.passes = passes_for_each(spent, len(state.clean))
+        found = checked_result(found, state, type(whole).__name__)
+        return found.mean(1, keepdim=True).expand_as(found) if grey else found

@@ -37,12 +37,13 @@ class Outside(Whole):
     passes: ClassVar[int | None] = None
 
     @classmethod
-    def of(cls, code: Any, label: str) -> "Outside":
+    def of(cls, code: Any, label: str, given: int) -> "Outside":
+        """The first few arguments are `given` by position."""
         defaults = {
             name.lower(): each.default
-            for name, each in inspect.signature(code).parameters.items()
+            for name, each in list(inspect.signature(code).parameters.items())[given:]
             if isinstance(each.default, int | float | str | None)
-            and name not in {*_FROM_THE_STUDY, "model", "images", "labels"}
+            and name not in {*_FROM_THE_STUDY, "model", "mask"}
             and not hasattr(cls, name.lower())
         }
         return cls._variant(label, defaults, code=staticmethod(code))
@@ -92,7 +93,7 @@ class Outside(Whole):
         if not isinstance(own := settings.get("steps"), int):
             if (taken := cost()) == self.passes:
                 return {}
-            takes = f"takes {taken:g} passes" if taken else "never calls the model that it is given"
+            takes = f"takes {taken:g} passes" if taken else "has a cost that cannot be counted"
             raise InputError(
                 f"{name} {takes}, and has no setting named steps that could make them "
                 f"{self.passes}. Give it one, or leave out --passes."
@@ -117,7 +118,19 @@ class Outside(Whole):
         state = State(images, surrogate.predict(images), False, Linf(_HARMLESS), 1, 0, draws)
         with private_global_state():
             self(CountedModule(surrogate, spent.append), state)
-        return math.ceil(sum(spent) / len(images))
+        return passes_for_each(spent, len(images))
+
+
+def passes_for_each(spent: list[float], images: int) -> int:
+    """0 if they are not known."""
+    return 0 if math.isnan(total := sum(spent)) else math.ceil(total / images)
+
+
+def _budget(state: State) -> float:
+    """A grey image's L2 budget is for one channel, and the attack moves three."""
+    threat = state.threat
+    repeats = state.clean.shape[1] / threat.channels(state.clean)
+    return threat.eps * math.sqrt(repeats) if threat.label == L2.label else threat.eps
 
 
 def _kind_of(default: Any) -> Any:
@@ -125,12 +138,17 @@ def _kind_of(default: Any) -> Any:
 
 
 class Function(Outside):
+    def unfit_for(self, threat: type[Threat]) -> str | None:
+        knows_where = threat.is_ball or self._accepted({"mask": None})
+        return None if knows_where else "needs an argument named mask, to learn where the patch is"
+
     def __call__(self, model: nn.Module, state: State) -> Any:
         norm = {"L∞": "linf"}.get(state.threat.label, state.threat.label.lower())
-        options = self._accepted({"targeted": state.targeted, "norm": norm})
+        mask = state.threat.allowed(torch.ones_like(state.clean))
+        options = self._accepted({"targeted": state.targeted, "norm": norm, "mask": mask})
         if state.targeted and "targeted" not in options:
             self._refuse_targeted()
-        given = model, state.clean.clone(), state.labels.clone(), state.threat.eps
+        given = model, state.clean.clone(), state.labels.clone(), _budget(state)
         return self.code(*given, **self._arguments, **options)
 
 
@@ -147,7 +165,7 @@ class LibraryClass(Outside):
 
     def __call__(self, model: nn.Module, state: State) -> Any:
         images, offered = state.clean.clone(), dict[str, Any]()
-        offered |= dict.fromkeys(_BUDGETS, state.threat.eps)
+        offered |= dict.fromkeys(_BUDGETS, _budget(state))
         offered |= dict.fromkeys(_CLASS_COUNTS, getattr(model, "num_classes", None))
         offered |= {"model": model, "device": images.device, "targeted": state.targeted}
         offered |= {"norm": "Linf" if state.threat.each_pixel else "L2"}
@@ -189,13 +207,14 @@ def from_code(code: Callable[..., Any]) -> Outside:
         if is_class:
             signature.bind(**{"model": None} if "model" in signature.parameters else {})
         else:
-            signature.bind("model", "images", "labels", "eps")
+            named = dict.fromkeys(signature.parameters.keys() & {"targeted", "norm", "mask"})
+            signature.bind("model", "images", "labels", "eps", **named)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{label} is not an attack ({error}). Give a part, a Recipe, a class of torchattacks "
             "or torchattack, or a function (model, images, labels, eps) that returns images."
         ) from error
-    return (LibraryClass if is_class else Function).of(code, label)
+    return LibraryClass.of(code, label, 0) if is_class else Function.of(code, label, 4)
 
 
 def _is_library_class(value: Any) -> bool:

@@ -41,6 +41,8 @@ class Probe:
 
         def tally(passes: float) -> None:
             nonlocal spent
+            if math.isnan(passes):
+                raise InputError("Call probe.model whole, so that its passes can be counted.")
             before, spent = spent, spent + passes / len(state.clean)
             state.passes += math.floor(spent + 1e-6) - math.floor(before + 1e-6)
 

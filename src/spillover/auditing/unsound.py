@@ -64,9 +64,10 @@ def gaps_at(
         others = [c for c in met if c not in own and c not in outcomes.through]
         by_gradients, otherwise = (anywhere(outcomes.fooled, each) for each in (own, others))
         met_all = np.all([anywhere(outcomes.asked, [condition]) for condition in others], axis=0)
+        for_each = not manifest.study.get("universal")
         # Queries may have been spent on the first images alone.
         for among in (right, right & met_all):
-            if missed := _missed(by_gradients[among], otherwise[among]):
+            if missed := _missed(by_gradients[among], otherwise[among], for_each):
                 yield Gap(
                     cause=f"Queries or other attacks without its gradients fooled {name} on "
                     f"{counted(missed, 'image')} where those failed, so they may be masked.",
@@ -81,11 +82,15 @@ def gaps_at(
         )
 
 
-def _missed(by_gradients: Array, otherwise: Array) -> int:
-    """How many images only other attacks fooled, if those are too many for sound gradients."""
+def _missed(by_gradients: Array, otherwise: Array, for_each: bool) -> int:
+    """How many images only other attacks fooled, if those are too many for sound gradients.
+
+    Unless an attack was made `for_each` image, it is bound to miss some that others find.
+    """
     count, lead = len(otherwise), otherwise.sum() - by_gradients.sum()
     missed = int((otherwise & ~by_gradients).sum())
-    is_behind = lead > max(_MOST_BEHIND * count, 1) or missed > max(_MOST_IN_DOUBT * count, 2)
+    is_behind = lead > max(_MOST_BEHIND * count, 1)
+    is_behind |= for_each and missed > max(_MOST_IN_DOUBT * count, 2)
     return missed if is_behind else 0
 
 

@@ -108,7 +108,7 @@ def run(
     given["swap"] = parse_swaps(swap or [])
     studies = load_studies(given.pop("study", None), **given)
     typed = _as_typed() if study else None
-    _run_and_print(lambda api: [api.run(each, out, command=typed) for each in studies][-1], out)
+    _run_and_print(lambda api: api.run_each(studies, out, command=typed), out)
 
 
 @command()

@@ -17,7 +17,8 @@ from spillover.support.randomness import Draws, draws_random_numbers, private_gl
 from spillover.support.tensors import each_image
 
 _AT_ONCE = 16
-_FAR_OUT = 0.5
+# Added noise puts fewer values there than another range does.
+_MOST_OUT_OF_RANGE = 0.4
 
 
 class OwnDefence(Transparent):
@@ -34,10 +35,17 @@ class OwnDefence(Transparent):
         raise NotImplementedError
 
     def tried_at(self, size: Size) -> None:
-        images = trial_images(size)[-2:].requires_grad_()
+        images = trial_images(size)[-2:].clone().requires_grad_()
         with private_global_state(), torch.enable_grad():
             shown = self._edit(images)
             is_random = draws_random_numbers(lambda: self._edit(images.detach()))
+            # It may have a generator of its own.
+            is_random |= not torch.equal(shown, self._edit(images))
+        if not ((shown - 0.5).abs() <= 0.55).float().mean() > 1 - _MOST_OUT_OF_RANGE:
+            raise InputError(
+                f"The defence {self.name} returned values from {shown.min():.3g} to "
+                f"{shown.max():.3g}. Return images in [0, 1], and let the target normalise them."
+            )
         vars(self).update(random=is_random, moves_pixels=is_random or shown.shape != images.shape)
 
     def predict(
@@ -59,11 +67,11 @@ class OwnDefence(Transparent):
     def _drawn(self, images: Tensor, draws: Draws) -> Tensor:
         """An image's draws do not depend on its batch."""
         if not self.random:
-            return self._edit(images)
+            return self._edit(images).clamp(0, 1)
         shown = []
         for image, seed in zip(images.split(1), draws.seeds(), strict=True):
             with private_global_state(seed):
-                shown.append(self._edit(image))
+                shown.append(self._edit(image).clamp(0, 1))
         alike = len({image.shape for image in shown}) == 1
         return torch.cat(shown if alike else [resize(image, size_of(images)) for image in shown])
 
@@ -104,12 +112,7 @@ class ModuleDefence(OwnDefence):
         is_images = isinstance(shown, Tensor) and shown.ndim == 4 and shown.is_floating_point()
         if not is_images or len(shown) != len(images) or shown.shape[1] not in (1, 3):
             raise _wrong_result(self.name, shown, "N×3×H×W floats in [0, 1]")
-        if not ((shown - 0.5).abs() <= 0.5 + _FAR_OUT).float().mean() > 0.5:
-            raise InputError(
-                f"The defence {self.name} returned values from {shown.min():.3g} to "
-                f"{shown.max():.3g}. Return images in [0, 1], and let the target normalise them."
-            )
-        return shown.to(images.dtype).clamp(0, 1).expand(-1, 3, -1, -1)  # type: ignore[no-any-return]
+        return shown.to(images.dtype).expand(-1, 3, -1, -1)  # type: ignore[no-any-return]
 
 
 class FunctionDefence(OwnDefence):

@@ -1,6 +1,8 @@
 """A surrogate as an ordinary torch module, for code that was not written as parts."""
 
+import math
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +14,11 @@ from spillover.models.surrogate import Surrogate
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
+_whole = ContextVar("within a whole pass", default=False)
+
 Tally = Callable[[float], None]
-"""Is told of passes through one network, summed over images. A forward run is half of one."""
+"""Is told of passes through one network, summed over images. A forward run is half of one.
+NaN stands for a layer that was called by itself, whose cost is not known."""
 
 
 class CountedModule(nn.Module):
@@ -23,20 +28,27 @@ class CountedModule(nn.Module):
     layer has been hooked or replaced, and for any gradient that is to be differentiated again.
     """
 
-    def __init__(self, surrogate: Surrogate, tally: Tally) -> None:
+    def __init__(self, surrogate: Surrogate, tally: Tally, *, grey: bool = False) -> None:
+        """If `grey`, it sees the mean of the channels, so that a step moves them all alike."""
         super().__init__()
         plain = copy_sharing_weights(surrogate.original)
-        self._copies = _Copies(surrogate, plain, _wiring(plain), tally)
+        for layer in plain.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                layer.register_forward_pre_hook(
+                    lambda *_: None if _whole.get() else tally(math.nan)
+                )
+        self._copies, self._grey = _Copies(surrogate, plain, _wiring(plain), tally), grey
         self._modules, self._parameters = plain.backbone._modules, plain.backbone._parameters
         self.training, self.num_classes = False, surrogate.class_count
 
     def __deepcopy__(self, _memo: Any) -> "CountedModule":
-        return CountedModule(self._copies.surrogate, self._copies.tally)
+        return CountedModule(self._copies.surrogate, self._copies.tally, grey=self._grey)
 
     def forward(self, images: Tensor) -> Any:
         copies = self._copies
         count = _Count(copies.tally, len(images) * len(copies.surrogate.layouts))
         images = images.to(copies.surrogate.dtype)
+        images = images.mean(1, keepdim=True).expand(-1, 3, -1, -1) if self._grey else images
         if _wiring(copies.plain) != copies.wiring:
             return _counted(copies.plain, images, count)
         if images.requires_grad and torch.is_grad_enabled():
@@ -82,13 +94,17 @@ class _Count:
 
 
 def _counted(network: Network, images: Tensor, count: _Count) -> Tensor:
-    if not torch.is_grad_enabled():
-        return network(images)  # type: ignore[no-any-return]
-    # The weights are frozen, so a hooked layer's gradient needs a graph from the images.
-    images = images.clone().requires_grad_()
-    images.register_hook(lambda _: count.backward("input"))
-    logits: Tensor = network(images)
-    logits.register_hook(lambda _: count.backward("output"))
+    if torch.is_grad_enabled():
+        # The weights are frozen, so a hooked layer's gradient needs a graph from the images.
+        images = images.clone().requires_grad_()
+        images.register_hook(lambda _: count.backward("input"))
+    token = _whole.set(True)
+    try:
+        logits: Tensor = network(images)
+    finally:
+        _whole.reset(token)
+    if logits.requires_grad:
+        logits.register_hook(lambda _: count.backward("output"))
     return logits
 
 

@@ -88,8 +88,8 @@ def _about_the_attacks(run: ReportedRun) -> Iterator[str]:
         )
     if unknown := [s.attack for s in run.manifest.sets if s.gradient_passes is None]:
         yield (
-            f"The cost of {listed([*dict.fromkeys(unknown)])} is unknown: no call reached the "
-            "surrogate that it was handed."
+            f"The cost of {listed([*dict.fromkeys(unknown)])} is unknown: it did not call the "
+            "surrogate that it was handed, or called single layers of it."
         )
     best = run.white_box.groupby("target", sort=False).success_rate.max()
     if not run.is_verdict and (names := list(best[best < _WEAK_WHITE_BOX].index)):

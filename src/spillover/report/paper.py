@@ -16,7 +16,7 @@ from spillover.report.run import ReportedRun, condition_of, where
 from spillover.study.store.manifest import NOISE
 from spillover.support.errors import InputError, unknown
 from spillover.support.naming import as_list
-from spillover.support.wording import MISSING
+from spillover.support.wording import MISSING, listed
 from spillover.threats.budgets import budget
 
 MEAN, PASSES = "mean", "passes"
@@ -68,6 +68,10 @@ class Paper:
         caption = f"{run.success}{', with its 95% interval' if intervals else ''}; n = {sizes}."
         if any(cell.white_box for line in cells for cell in line):
             caption += " * Crafted on this model, and left out of the mean."
+        sets = where(run.results.distances, eps=eps).query("dead_gradients > 0")
+        failed = set(zip(sets.surrogate, sets.attack, strict=True))
+        if dead := [row.attack for row in lines if (row.surrogate, row.attack) in failed]:
+            caption += f" On some images, {listed([*dict.fromkeys(dead)])} did not work at all."
         return Table(
             title=f"Success (%) {run.at(eps, defence)}",
             caption=run.labelled(f"{caption} {run.doubt or ''}".strip()),
@@ -98,7 +102,7 @@ class Paper:
             table = replace(table, title=title, rows=rows, row_kind=Heading(table.row_kind.name))
         if caption:
             table = replace(table, title=f"{caption.rstrip('. ')}. {table.title}")
-        return latex.alone(table, label)
+        return latex.alone(table, label, may_split=False)
 
     def _budget(self, eps: float | None) -> float:
         run = self._run
@@ -120,7 +124,8 @@ class Paper:
             )
         black_box = [t for t in targets if (row.surrogate, t) not in outcomes.white_box]
         (hits,), trials = outcomes.successes([scored], [column] if column in targets else black_box)
-        if not trials.any():
+        # A mean over fewer targets could not be set beside the others.
+        if not trials.any() or (column not in targets and len(trials) < len(black_box)):
             return Cell(MISSING)
         rate, low, high, _ = mean_rate(hits, trials)
         white_box = column in targets and column not in black_box

@@ -53,12 +53,12 @@ def files(tables: Sequence[Table], run: str) -> dict[str, str]:
     return {key: alone(table, label_of(run, key)) for key, table in _keyed(tables).items()}
 
 
-def alone(table: Table, label: str) -> str:
+def alone(table: Table, label: str, *, may_split: bool = True) -> str:
     if not re.fullmatch(r"[A-Za-z0-9:._-]+", label):
         raise InputError(
             f"A label has only plain letters, digits and :._- in it, unlike {label!r}."
         )
-    return _PREAMBLE + "\n" + "\n".join(_floats(table, label))
+    return _PREAMBLE + "\n" + "\n".join(_floats(table, label, may_split=may_split))
 
 
 def _key(text: str) -> str:
@@ -108,14 +108,26 @@ def _prose(finding: Finding) -> Iterator[str]:
         yield from [r"\begin{itemize}", *items, r"\end{itemize}", ""]
 
 
-def _floats(table: Table, label: str) -> Iterator[str]:
-    """The table, in as many parts as it takes for each to fit a page."""
+def _widths(table: Table) -> tuple[int, list[int]]:
+    """In characters: of the rows' headings, and of each column."""
     groups, names = [row.group for row in table.rows], [row.name for row in table.rows]
-    stub = _widest(groups, _GROUP_CHARACTERS) + _widest(names, _NAME_CHARACTERS)
-    widths = [
+    return _widest(groups, _GROUP_CHARACTERS) + _widest(names, _NAME_CHARACTERS), [
         max(_widest([column.name], _HEADING_CHARACTERS), _widest(table.column_texts(at)))
         for at, column in enumerate(table.columns)
     ]
+
+
+def _fits_across(table: Table) -> bool:
+    stub, widths = _widths(table)
+    return stub + sum(widths) <= _PAGE_CHARACTERS
+
+
+def _floats(table: Table, label: str, *, may_split: bool = True) -> Iterator[str]:
+    """The table, on its side or in as many parts as it takes for each to fit a page."""
+    if not _fits_across(table) and _fits_across(turned := table.upright(0)):
+        table = table if turned.column_groups() else turned
+    stub, widths = _widths(table)
+    room = _PAGE_CHARACTERS - stub if may_split else sum(widths)
     heights = [
         max(len(_lines(row.name, _NAME_CHARACTERS)), *[1 + len(cell.details) for cell in cells])
         for row, cells in zip(table.rows, table.cells, strict=True)
@@ -123,7 +135,7 @@ def _floats(table: Table, label: str) -> Iterator[str]:
     parts = [
         table.part(rows, columns)
         for rows in fitting(heights, _PAGE_LINES)
-        for columns in fitting(widths, _PAGE_CHARACTERS - stub)
+        for columns in fitting(widths, room)
     ]
     for position, part in enumerate(parts, 1):
         numbering = f" (part {position} of {len(parts)})" if len(parts) > 1 else ""

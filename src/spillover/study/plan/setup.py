@@ -41,7 +41,9 @@ from spillover.support.progress import Progress
 from spillover.support.registry import EXTRAS
 from spillover.support.specs import split_members
 from spillover.support.user_code.faults import Failure
+from spillover.support.user_code.fingerprint import fingerprint
 from spillover.support.user_code.neighbours import forget_neighbours
+from spillover.support.wording import listed
 from spillover.threats.budgets import eps_in_8_bits, is_rounded_down, spell_eps
 
 _POOL_SIZE = 64
@@ -171,9 +173,11 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
     sample = sample_of(images.set, size)
     classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
     identities = {name: tried(name, defence, size) for name, defence in defences.items()}
+    attacks = list_attacks(study, defences)
+    notes += _notes_on_twins(attacks) if study.passes else []
     return Setup(
         study,
-        list_attacks(study, defences),
+        attacks,
         defences,
         identities,
         {name: (each, measure_key(name, each, sample, device)) for name, each in measures.items()},
@@ -214,6 +218,14 @@ def _notes_on_unseen(images: ScannedImages, fitted_on: set[str]) -> list[str]:
             "Give the same images to --data and --train, or use --protocol held-out."
         )
     return [f"{unseen:,} of the scored images were not training images."] if unseen else []
+
+
+def _notes_on_twins(attacks: Sequence[PlannedAttack]) -> list[str]:
+    alike: dict[str, dict[str, None]] = {}
+    for attack in attacks:
+        alike.setdefault(fingerprint(attack.recipe), {})[attack.attack] = None
+    twins = [listed(list(names)) for names in alike.values() if len(names) > 1]
+    return [f"At this number of passes, {names} are one and the same attack." for names in twins]
 
 
 def _notes_on_darkness(images: ScannedImages) -> list[str]:

@@ -14,6 +14,7 @@ from spillover.study.settings.study import Study
 from spillover.support.errors import InputError, unknown
 from spillover.support.registry import ATTACHMENTS
 from spillover.support.specs import split_members, split_settings
+from spillover.threats.catalogue import PATCH
 
 _MODEL_FIELDS = ("surrogates", "targets")
 _PLUGIN_FIELDS = ("attacks", "defences", "measures")
@@ -58,7 +59,7 @@ def _changed(
     for rivals in ({"workers", "scheduler"}, {"eps", "patch"}):
         if overrides.keys() & rivals:
             fields = {key: value for key, value in fields.items() if key not in rivals}
-    if "patch" in overrides:
+    if "patch" in overrides or ("eps" in overrides and fields.get("norm") == PATCH):
         fields.pop("norm", None)
     fields |= {key: _resolved(key, value, fields) for key, value in overrides.items()}
     models = {field: _as_table(fields.get(field, [])) for field in _MODEL_FIELDS}

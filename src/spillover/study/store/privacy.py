@@ -20,14 +20,17 @@ def for_sharing(manifest: Manifest) -> Manifest:
     return manifest.but(
         failures={name: shareable(cause) for name, cause in manifest.failures.items()},
         commands=list(dict.fromkeys(_shortened(text, paths) for text in manifest.commands)),
-        studies=list(
-            {key_of(each): each for each in _with_short_specs(manifest.studies, paths)}.values()
-        ),
+        studies=_last_of_each(_with_short_specs(manifest.studies, paths)),
         data=data.but(source=_shortened(data.source)),
         train=train and train.but(source=_shortened(train.source)),
         study=study | {key: _shortened(study[key]) for key in ("data", "train") if study.get(key)},
         sets=list(map(_with_short_paths, manifest.sets)),
     )
+
+
+def _last_of_each(studies: list[Any]) -> list[Any]:
+    """A later command decides what a name stands for."""
+    return list({key_of(each): each for each in reversed(studies)}.values())[::-1]
 
 
 def _with_short_specs(value: Any, names: list[str]) -> Any:

@@ -9,6 +9,8 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
+import cloudpickle
+
 from spillover.models.runtime.devices import choose_device, own_modes
 from spillover.support.errors import InputError, ModelError, describe, import_extra
 from spillover.support.process.sharing import claim_process
@@ -110,7 +112,9 @@ def on_dask(
                 # Few at a time, so that memory stays flat and workers stay on one model.
                 room = 2 * max(len(client.nthreads()), 1) - len(running)
                 for unit in islice(waiting, max(room, 0)):
-                    future = client.submit(_on_worker, unit, device, folder, pure=False)
+                    # Dask would pickle a plug-in's classes by name, which no worker can import.
+                    packed = cloudpickle.dumps(unit)
+                    future = client.submit(_on_worker, packed, device, folder, pure=False)
                     running[future] = unit
                     finished.add(future)
                 if not running:
@@ -127,12 +131,13 @@ def on_dask(
         yield execute
 
 
-def _on_worker(unit: Unit, device: str | None, folder: Path) -> str | None:
+def _on_worker(packed: bytes, device: str | None, folder: Path) -> str | None:
     if not folder.is_dir():
         raise InputError(f"A worker cannot see {folder}. Choose an --out that all workers share.")
     worker = import_extra("distributed", "dask").get_worker()
     if worker.nanny and worker.state.nthreads == 1:
         claim_process()
+    unit: Unit = cloudpickle.loads(packed)
     return _perform(unit, unit.read, device, unwatched)
 
 
