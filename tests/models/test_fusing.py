@@ -9,15 +9,19 @@ import torch.nn.functional as F
 import torchvision
 from torch import nn
 
-from attacks.tiny import seeded
-from spillover.models.fast import fusing
+from attacks.test_catalogue import Waits
+from attacks.tiny import assert_same, first_gradient, seeded
+from spillover.models.fast import accelerate, fusing
 from spillover.models.fast.accelerate import FastNetwork, _use_channels_last
 from spillover.models.fast.folding import fold_batch_norms
+from spillover.models.fast.graphs import can_be_replayed
 from spillover.models.fast.windows import slide_windows
 from spillover.models.kernels import maps
 from spillover.models.network import Network, frozen_copy
 from spillover.models.runtime.devices import choose_device, own_modes
 from spillover.models.sites import Site
+from spillover.models.surrogate import Surrogate
+from spillover.support.process import generators
 
 pytest.importorskip("triton")
 DEVICE = choose_device("cuda" if torch.cuda.is_available() else "cpu")
@@ -79,7 +83,6 @@ def test_nan_comes_through():
         nn.MaxPool2d,
         nn.AvgPool2d,
         lambda *geometry: nn.AvgPool2d(*geometry, count_include_pad=False),
-        lambda *geometry: nn.Conv2d(16, 16, *geometry, groups=16),
     ],
 )
 def test_windows(build, geometry):
@@ -169,3 +172,40 @@ def test_taps_see_and_change_finished_features(site):
 
     fused, plain, images = fused_and_plain(timm_resnet)
     assert_same_function(tapped(fused), tapped(plain), images)
+
+
+@pytest.mark.parametrize(
+    "attack",
+    [
+        "mi-fgsm",
+        "sgm",
+        "linbp:start=layer1.1",
+        "bpa:start=layer1.1",
+        "fia:points=1",
+        "ft:site=layer1,m=2",
+    ],
+)
+def test_attacks_find_the_same_gradient(attack, monkeypatch):
+    def fuse(network):
+        fusing.fuse_activations(network, images[:1])
+        slide_windows(network)
+
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    model, images = seeded(timm_resnet).float(), torch.rand(2, 3, 16, 16)
+    given = model, images, torch.arange(2), attack
+    expected = first_gradient(*given, precision="float32", device="cpu")
+    if DEVICE.type == "cpu":
+        monkeypatch.setattr(accelerate, "mask_rectifiers", fuse)
+        monkeypatch.setattr(accelerate, "pack_weights", lambda _network: None)
+    used = Surrogate(model, images[:1].to(DEVICE), "float32").fast()
+    assert not used.skipped
+    assert any(hasattr(layer, "shift") for layer in used._network.modules())
+    found = first_gradient(copy.deepcopy(model), *given[1:], precision="float32", device=DEVICE)
+    assert_same(found.cpu(), expected, 1e-3)
+
+
+def test_it_works_under_the_modes_that_watch_a_pass():
+    fused, plain, images = fused_and_plain(timm_resnet)
+    with Waits(), generators.seeded(0):
+        assert_same_function(fused, plain, images)
+    assert can_be_replayed(fused)

@@ -141,6 +141,25 @@ def test_an_existing_cluster_can_be_joined(world, tmp_path):
         world.assert_unbroken(world.start(out, "--scheduler", cluster.scheduler_address), out)
 
 
+def test_workers_get_the_parts_and_defences_of_the_users_files(run, tmp_path):
+    pytest.importorskip("distributed")
+    (file := tmp_path / "mine.py").write_text(OWN)
+    own = {"attacks": [f"{file}:Same+through"], "defences": [f"{file}:darker"]}
+    here, there = run("here", **own), run("there", workers=1, **own)
+    assert predictions(here.folder.path).equals(predictions(there.folder.path))
+
+
+OWN = """
+from spillover.attacks.parts import View
+
+class Same(View):
+    def __call__(self, images, rows):
+        return images
+
+def darker(pixels):
+    return pixels // 2
+"""
+
 SCRIPT = """
 import os
 gpu_on_import = os.environ["CUDA_VISIBLE_DEVICES"]

@@ -1,4 +1,4 @@
-"""Pooling and depthwise convolutions on a GPU, where torch's are slow with channels last."""
+"""Pooling on a GPU, with one byte for the place of each maximum where torch keeps eight."""
 
 from functools import cache
 from typing import Any
@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from spillover.models.fast.fusing import finished
-from spillover.models.fast.packing import is_plain
 from spillover.models.kernels import maps
 from spillover.models.network import Network
 
@@ -22,9 +21,6 @@ def slide_windows(network: Network) -> None:
             kind = _MaxPool2d
         elif type(module) is nn.AvgPool2d and not module.divisor_override:
             kind = _AvgPool2d
-        elif is_plain(module) and 1 < module.groups == module.in_channels == module.out_channels:
-            kind = _Depthwise
-            vars(module)["taps"] = module.weight.permute(2, 3, 0, 1).contiguous()
         else:
             continue
         if window := _window(module):
@@ -34,7 +30,7 @@ def slide_windows(network: Network) -> None:
 def _window(layer: Any) -> maps.Window | None:
     sizes = layer.kernel_size, layer.stride, layer.padding
     values = [{size} if isinstance(size, int) else set(size) for size in sizes]
-    if any(len(each) != 1 for each in values) or getattr(layer, "ceil_mode", False):
+    if any(len(each) != 1 for each in values) or layer.ceil_mode:
         return None
     window = maps.Window(*map(min, values))
     return window if window.side <= _WIDEST else None
@@ -67,14 +63,3 @@ def _averaging(
     weights = torch.full((window.side**2, shape[0]), window.side**-2, device=device)
     inside = F.avg_pool2d(torch.ones(1, *shape[1:], device=device), *window)
     return weights, inside.reciprocal().to(dtype)
-
-
-class _Depthwise(nn.Conv2d):
-    window: maps.Window
-    taps: Tensor
-
-    def forward(self, input: Tensor) -> Any:
-        if not maps.fits(input := finished(input).to(self.weight.dtype)):
-            return super().forward(input)
-        sums = maps.slide(input, self.window, self.taps)
-        return sums if self.bias is None else sums + self.bias[:, None, None]
