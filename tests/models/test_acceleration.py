@@ -388,3 +388,15 @@ def test_only_library_code_is_replayed_from_a_graph():
     own = type("Own", (nn.Identity,), {})()
     for part in hooked, own, transforms.Compose([lambda x: x]), transforms.Compose([own]):
         assert not can_be_replayed(Network(nn.Sequential(part)))
+
+
+def test_one_switch_turns_our_own_kernels_off(monkeypatch):
+    def never(*_arguments):
+        raise AssertionError
+
+    monkeypatch.setenv("SPILLOVER_KERNELS", "0")
+    for kernel in ("sparse.SparseKernel", "winograd.WinogradKernel"):
+        monkeypatch.setattr(f"spillover.models.kernels.{kernel}", never)
+    fast = Surrogate(timm.create_model("resnet18"), torch.rand(1, 3, 64, 64), "float32").fast()
+    assert not fast.skipped
+    assert "ReLU masks" not in fast.rewrites

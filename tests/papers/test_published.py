@@ -192,3 +192,27 @@ def test_each_attacks_images_stand_side_by_side(tmp_path):
     lines = chart.draw.keywords["lines"]
     assert [list(line) for line in lines] == [["clean", "fgsm", "mi-fgsm"]] * 3
     assert abs(lines[0]["fgsm"].astype(int) - lines[0]["clean"]).max() == round(255 * EPS)
+
+
+def test_gains_are_pooled_over_surrogates_and_read_both_ways(tmp_path):
+    answers = {cell("clean", target): wrong(0) for target in ("a", "b")}
+    for attack, counts in {
+        "mi": (40, 20),
+        "ft": (52, 22),
+        "bim": (10, 10),
+        "ft-bim": (10, 14),
+    }.items():
+        for (surrogate, target), count in zip(["ab", "ba"], counts, strict=True):
+            answers[cell(attack, target, surrogate=surrogate)] = wrong(count)
+    rows = [
+        {"surrogate": surrogate, "attack": attack, "targets": {target: value}, **more}
+        for surrogate, target in ("ab", "ba")
+        for attack, value, more in [("mi", 50, {}), ("ft", 53, {"baseline": "mi"})]
+    ]
+    published = paper(*rows, readings={"mi": "bim", "ft": "ft-bim"})
+    results = write_run(tmp_path, wrong(0), answers, published=published)
+    assert list(results.published.query("attack == 'ft-bim'").paper) == [0.53, 0.53]
+    (table,) = reproduction.tables(ReportedRun.of(results))
+    assert "Pooled over 2 surrogates, ft gains +7.0 (" in table.caption
+    assert "ft-bim gains +2.0 (" in table.caption
+    assert "in the paper +3.0." in table.caption

@@ -1,4 +1,4 @@
-"""How much an audit does, so that a target of ResNet-18's cost takes ten minutes on two cores."""
+"""How much an audit does, so that ResNet-18 takes ten to fifteen minutes on two cores."""
 
 from dataclasses import dataclass, replace
 
