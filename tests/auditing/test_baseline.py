@@ -5,6 +5,7 @@ import torch
 
 import spillover as sp
 import tiny
+from driving import as_floats
 from spillover.report.export import export
 
 PIXELS, LABELS = tiny.make_images(66)
@@ -62,3 +63,14 @@ def test_junit_is_for_audits_and_has_a_case_for_each_budget(audit, run):
     assert outcomes(audit(tiny.second, "gated", fail_above=0.4)) == ["pass", "failure"]
     with pytest.raises(sp.InputError, match="not an audit"):
         export(run(), "junit")
+
+
+def test_a_side_that_hides_its_weights_gains_nothing_by_that(audit, tmp_path):
+    def served(pixels):
+        return tiny.first(as_floats(pixels)).detach().numpy()
+
+    usual = {"rows": slice(30), "queries": 500, "eps": ["4/255"], "surrogates": [tiny.third]}
+    audit(served, "function", **usual), audit(tiny.first, "module", **usual)
+    for target, baseline in (served, "module"), (tiny.first, "function"):
+        verdict = audit(target, f"after {baseline}", baseline=tmp_path / baseline, **usual).verdict
+        assert (verdict.gate, "Only one" in verdict.incomparable.cause) == ("inconclusive", True)

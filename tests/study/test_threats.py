@@ -1,5 +1,7 @@
 """Patches and universal attacks, from crafting to `verify` and `audit`."""
 
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -117,3 +119,15 @@ def test_an_audit_takes_them(tmp_path, threat):
     )
     assert results.verdict.gate == "fail"
     assert "white-box" in set(results.exposure.attacker)
+
+
+def test_a_universal_attack_may_be_made_from_fewer_classes(run, tmp_path):
+    train = tiny.save_class_folders(tmp_path / "train", 12, seed=1)
+    shutil.rmtree(train / "cat")
+    pixels, labels = TRAIN
+    numbered = {"data": tiny.make_images(12), "train": (pixels[labels < 2], labels[labels < 2])}
+    for name, given in {"named": {"train": train}, "numbered": numbered}.items():
+        assert (
+            cell(run(name, universal=True, **given), attack="clean", target="second").n_correct
+            == 12
+        )

@@ -98,7 +98,8 @@ class Access:
             return replace(self, why_no_gradients="its random draws are made outside torch")
         # A HOG twin's gradient is smoothed on purpose.
         if not (gradients := judge_gradients(frozen, images, may_be_smoothed=bool(model.hog))):
-            return replace(self, why_no_gradients="a step on the way to its answer has none")
+            why = model.why_no_copy or "a step on the way to its answer has none"
+            return replace(self, why_no_gradients=why)
         standing = _standing(frozen, images, study) if gradients == "sound" else 1.0
         return replace(
             self,

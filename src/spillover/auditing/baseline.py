@@ -78,6 +78,7 @@ def _outcomes_of(results: Results, complete: bool = True) -> Baseline:
     return Baseline(
         folder=results.folder.path.name,
         complete=complete,
+        scores_only=results.manifest.attached("audit").scores_only,
         size=results.manifest.size,
         norm=_threat(results.manifest.norm, results.manifest.study.get("universal", False)),
         images=[digest[:16] for digest in listed.digest],

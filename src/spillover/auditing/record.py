@@ -22,6 +22,7 @@ class Baseline(Record):
 
     folder: str
     complete: bool
+    scores_only: bool = False
     size: tuple[int, int]
     norm: str
     images: list[str]

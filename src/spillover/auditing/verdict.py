@@ -85,6 +85,11 @@ def _compared(results: Results, baseline: Baseline) -> tuple[tuple[float, ...], 
         cause = f"This audit and its baseline share only {counted(shared, 'image')}."
         return (), Gap(cause=cause, remedy="Give both the same --data, with more images.")
     worse = tuple(rows.eps[rows.verdict == "lower"])
+    # A weaker attacker flatters its side, so only a loss to that attacker would show anything.
+    scores_only = results.manifest.attached("audit").scores_only
+    if scores_only != baseline.scores_only and bool(worse) != scores_only:
+        cause = "Only one of this audit and its baseline could attack the weights."
+        return (), Gap(cause=cause, remedy="Audit both releases in the same form.")
     if worse and not baseline.complete:
         cause = "It does worse than a baseline whose attacks were incomplete, and so flatter it."
         return (), Gap(cause=cause, remedy="Follow the remedy in the baseline's own report.")

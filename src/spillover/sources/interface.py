@@ -42,6 +42,8 @@ class Model(ABC):
     hog: HOG | None = None
     """The features that it is known to compute."""
     may_use_hog = False
+    why_no_copy = ""
+    """Set once a copy has failed, and its own gradients were given in place of one."""
     refusal: InputError | None = None
     """Why it cannot answer until it is trained."""
 

@@ -1,7 +1,6 @@
 """A torch module as a model."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -51,9 +50,11 @@ class ModuleModel(Model):
 
     def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:
         if deployed:
-            # Without a copy, its own gradients may still serve.
-            with suppress(NoCopy):
+            try:
                 return unwrapped(self.module, sample)
+            except NoCopy as cause:
+                # Its own gradients may still serve.
+                self.why_no_copy = str(cause)
         return self.module
 
     def weights(self) -> str:

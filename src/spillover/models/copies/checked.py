@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from spillover.data.classes import Classes
 from spillover.models.classifier import trial_images
 from spillover.models.copies.batches import InBatches, compare, grow_first_axes
-from spillover.models.copies.logits import logits_behind
+from spillover.models.copies.logits import logits_behind, with_joined_softmaxes_undone
 from spillover.models.copies.recording import NoCopy, Recording, record
 from spillover.models.copies.replay import Replay
 from spillover.models.network import Network, size_of
@@ -98,6 +98,12 @@ def _checked(
     logits = logits_behind(recording.scores)
     is_whole = logits is recording.scores
     module = limited(whole if is_whole else Replay(replace(recording, scores=logits)))
+    # Last, since it changes the recording.
+    if joined := with_joined_softmaxes_undone(recording.scores):
+        undone = limited(Replay(replace(recording, scores=joined)))
+        with private_global_state(), torch.no_grad():
+            if _has_same_top(undone(images), expected):
+                logits, module, is_whole = joined, undone, False
     network = Network(module, input_size=size_of(images))
     if not is_whole:
         network.width = logits.seen.numel() // len(recording.images.seen)
@@ -106,3 +112,9 @@ def _checked(
         inputs = images[:1].clone().requires_grad_()
         torch.autograd.grad(module(inputs).sum(), inputs)
     return network
+
+
+def _has_same_top(found: Tensor, expected: Tensor) -> bool:
+    if found.shape != expected.shape or found.ndim != 2:
+        return False
+    return bool((found.argmax(1) == expected.argmax(1)).float().mean() > 0.6)

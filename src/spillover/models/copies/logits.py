@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from spillover.models.copies.recording import Step, Value
+from spillover.models.copies.recording import Step, Value, aten
 
 _SQUASHING = {
     *("aten._softmax", "aten.sigmoid", "aten.exp", "aten.tanh", "aten.clamp", "aten.hardtanh"),
@@ -14,7 +14,22 @@ _KEEPING_VALUES = {
     *("aten._to_copy", "aten.clone", "aten.detach", "aten.alias", "aten.view", "aten.squeeze"),
     *("aten._unsafe_view", "aten.unsqueeze", "aten.dequantize", "aten.lift_fresh"),
 }
-_KEEPING_ORDER = {"aten.log", "aten._log_softmax", "aten.clamp_min", "aten.quantize_per_tensor"}
+_KEEPING_ORDER = {
+    "aten.log",
+    "aten._log_softmax",
+    "aten.clamp_min",
+    "aten.quantize_per_tensor",
+    "aten.nan_to_num",
+}
+_JOINING = {
+    "aten.cat",
+    "aten.stack",
+    "aten.add",
+    "aten.index",
+    "aten.index_select",
+    "aten.select",
+    "aten.slice",
+}
 
 
 def logits_behind(scores: Value) -> Value:
@@ -30,6 +45,31 @@ def logits_behind(scores: Value) -> Value:
     return found
 
 
+def with_joined_softmaxes_undone(scores: Value) -> Value | None:
+    """Where the scores join or pick from softmaxes, as with micro-batches or two views.
+
+    Those steps are changed, in place, to give logarithms. The caller must check the result.
+    """
+    while scores.step and (earlier := _in_same_order(scores.step, scores)):
+        scores = earlier
+    softmaxes, waiting = set(), [scores]
+    while waiting:
+        if not (step := (value := waiting.pop()).step):
+            return None
+        inputs = [each for each in step.inputs if each.from_images]
+        is_mean = step.name in ("aten.mean", "aten.sum") and inputs[0].seen.ndim > 2
+        is_scaling = step.name in ("aten.mul", "aten.div") and len(inputs) == 1
+        if step.name == "aten._softmax" and value.through_weights:
+            softmaxes.add(step)
+        elif step.name in _JOINING | _KEEPING_VALUES or is_mean or is_scaling:
+            waiting += inputs
+        else:
+            return None
+    for step in softmaxes:
+        step.operator = aten._log_softmax.default
+    return scores if softmaxes else None
+
+
 def _in_same_order(step: Step, result: Value) -> Value | None:
     """The step's input, if it ranks each image's classes as its result does."""
     first, *others = step.arguments
@@ -43,8 +83,8 @@ def _in_same_order(step: Step, result: Value) -> Value | None:
         return first if first.seen.shape[:1] == result.seen.shape[:1] else None
     if step.name in ("aten.mul", "aten.div"):
         return first if _is_positive(others[0]) or _is_one_a_row(others[0], first) else None
-    if step.name == "aten.sub":
-        return first if _is_one_a_row(others[0], first) else None
+    if step.name in ("aten.add", "aten.sub"):
+        return first if _is_positive(others[0]) or _is_one_a_row(others[0], first) else None
     return None
 
 

@@ -3,6 +3,7 @@
 There, `no_grad`, TorchScript and quantised layers hide nothing.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -152,11 +153,20 @@ class _Recorder(TorchDispatchMode):
                 self.note_reading(value)
         is_deep = any(value.through_weights for value in step.inputs)
         is_deep |= from_images and bool(_LAYERS.search(step.name))
+        is_deep &= not _looks_for_faults(step)
         for tensor in (leaf for leaf in tree_leaves(result) if isinstance(leaf, Tensor)):
             step.results.append(Value(step, tensor, from_images, is_deep))
             self._values[_place(tensor)] = step.results[-1]
         self.steps.append(step)
         return result
+
+
+def _looks_for_faults(step: Step) -> bool:
+    """As `assert scores.isfinite().all()` does, which no image that is scored could fail."""
+    if step.name in ("aten.eq", "aten.ne"):
+        first, second = step.arguments
+        return first is second or (isinstance(second, float) and math.isinf(second))
+    return step.name in ("aten.isnan", "aten.isinf", "aten.isfinite")
 
 
 def _place(tensor: Tensor) -> tuple[Any, ...]:

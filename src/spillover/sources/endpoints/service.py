@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
+from scipy.special import logit
 
 from spillover.data.decoding.pixels import decode
 from spillover.sources.endpoints.client import Client
@@ -25,6 +26,8 @@ from spillover.support.storage import digest
 
 # Any change shows in scores. Labels show it only on some images.
 _RECHECKED_SCORES = 4
+# Nearer to 1, float32 has too few digits left.
+_SURE = 1e-12, 1 - 1e-5
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ class Service:
                 if now and not _is_same(before, now):
                     return True
                 checked += bool(now)
-                if before.scores and checked == _RECHECKED_SCORES:
+                if _is_telling(before) and checked >= _RECHECKED_SCORES:
                     break
         if not checked and self._client.last_fault:
             raise ModelError(f"it gave no answer ({self._client.last_fault})")
@@ -102,7 +105,21 @@ def _is_same(before: Reply, now: Reply) -> bool:
     if before.label != now.label or old.keys() != new.keys():
         return False
     first, second = (np.nan_to_num([scores[key] for key in old]) for scores in (old, new))
+    if old and _are_probabilities([*first, *second]):
+        # Confident models all give nearly 1.
+        return np.allclose(logit(first.clip(*_SURE)), logit(second.clip(*_SURE)), 0, 0.02)
     return not old or np.allclose(first, second, 1e-3, 1e-3 * np.median(np.abs(first)))
+
+
+def _is_telling(reply: Reply) -> bool:
+    """Whether another model would hardly give the same scores."""
+    scores = list(_by_key(reply.scores).values())
+    is_sure = _are_probabilities(scores) and all(min(p, 1 - p) < 0.01 for p in scores)
+    return bool(scores) and not is_sure
+
+
+def _are_probabilities(scores: list[float]) -> bool:
+    return all(0 <= score <= 1 for score in scores)
 
 
 def _by_key(scores: Any) -> dict[Any, float]:

@@ -90,7 +90,7 @@ def _check_url(url: str) -> None:
         is_whole = False
     if not is_whole:
         raise InputError("The URL has no host, or a bad port. Write one like https://host/predict.")
-    if "@" in parts.netloc or _SECRET.search(url):
+    if "@" in parts.netloc or _SECRET.search(url) or ":token:" in url.lower():
         raise InputError(
             "The URL seems to hold a secret, and URLs are stored in reports. Put a token in an "
             "environment variable, and add :token=ITS_NAME, or call the service from a function."

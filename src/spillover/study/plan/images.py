@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from spillover.data.classes import Classes, fold
 from spillover.data.imageset import ImageSet, Scanned
 from spillover.data.sampling import fair_order
 from spillover.data.scanned import ScannedImages
+from spillover.models.hubs.architectures import imagenet_classes
 from spillover.support.errors import InputError
 from spillover.support.randomness import Draws
 
@@ -62,6 +64,19 @@ def with_target_labels(data: ImageSet) -> ImageSet:
         raise InputError(f"{data.source} has one class, so there is no other to aim for.")
     offsets = Draws.for_images(0, data.ids).fork("target").integers(data.classes.count - 1).numpy()
     return replace(data, target_labels=(data.labels + 1 + offsets) % data.classes.count)
+
+
+def of_both(training: Classes, data: Classes) -> Classes:
+    """A universal attack may be made from other classes than those that it is scored on."""
+    if training.names and data.names:
+        known = set(map(fold, training.names))
+        added = [name for name in data.names if fold(name) not in known]
+        return Classes.named([*training.names, *added]) if added else training
+    if training.names or data.names:
+        return training
+    # A sample of ImageNet may lack its last classes, which is no reason to fine-tune its models.
+    count, imagenet = max(training.count, data.count), imagenet_classes().count
+    return Classes(imagenet if 0.9 * imagenet < count < imagenet else count)
 
 
 def with_one_target(data: ImageSet) -> ImageSet:

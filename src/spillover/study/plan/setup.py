@@ -32,7 +32,13 @@ from spillover.sources.size import (
     size_past_limit,
 )
 from spillover.study.plan.attacks import PlannedAttack, list_attacks
-from spillover.study.plan.images import examples_of, select, with_one_target, with_target_labels
+from spillover.study.plan.images import (
+    examples_of,
+    of_both,
+    select,
+    with_one_target,
+    with_target_labels,
+)
 from spillover.study.plan.measures import Measure, measure_key, parse_measure
 from spillover.study.settings.study import Study
 from spillover.study.store.manifest import HELD_OUT
@@ -142,6 +148,10 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
         size_for(first, study.size, too_large)
     if study.train is not None:
         training_set = open_images(study.train, split="train", label_base=study.label_base)
+        if study.universal and training_set.labelled:
+            training_set = replace(
+                training_set, classes=of_both(training_set.classes, data.classes)
+            )
         data = data.with_classes(training_set.classes) if data.labelled else data
         progress.say(f"Checking {len(training_set):,} training images...")
         train = ScannedImages.of(training_set)
