@@ -81,6 +81,12 @@ WRAPPERS = {
     "saturated": lambda net, x: (1e4 * net(x)).softmax(1),
     "rounded softmax": lambda net, x: (100 * net(x).softmax(1)).round() / 100,
     "softmax by hand": lambda net, x: by_hand(1e4 * net(x)),
+    "asserting": torch.no_grad()(lambda net, x: (z := net(x), bool(z.isfinite().all()))[0]),
+    "log with a floor": lambda net, x: ((1e4 * net(x)).softmax(1) + 1e-8).log(),
+    "in chunks": lambda net, x: torch.cat([(1e4 * net(some)).softmax(1) for some in x.split(4)]),
+    "stacked": lambda net, x: torch.stack([(1e4 * net(one[None])).softmax(1)[0] for one in x]),
+    "chosen": lambda net, x: (1e4 * net(x)).softmax(1)[:, [0, 1, 2, 4, 3]].nan_to_num(),
+    "two views": lambda net, x: ((1e4 * net(x)).softmax(1) + (9e3 * net(x)).softmax(1)) / 2,
     "sigmoid": lambda net, x: {"logits": torch.sigmoid(net(x) * 1e3).half().float()},
 }
 

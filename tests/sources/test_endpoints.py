@@ -199,3 +199,20 @@ def test_a_probability_that_is_written_as_a_whole_number_is_a_score(service):
     service.reply = lambda _png: (200, next(replies))
     classifier = parse_source(service.spec).load().classifier(Classes(2), as_floats(PIXELS[:1]))
     assert classifier.predict(PIXELS[:4]).tolist() == [0, 1, 1, 0]
+
+
+def test_two_confident_releases_are_told_apart(service, run):
+    def asked(confidence):
+        service.reply = lambda png: (
+            200,
+            [
+                {"label": int(scores_of(png).argmax()), "score": confidence},
+                {"label": "other", "score": 0.0},
+            ],
+        )
+        service.seen.clear()
+        run(targets={"mine": service.spec})
+        return len(service.seen)
+
+    first, same, other = map(asked, (0.9999, 0.9999, 0.9995))
+    assert same < first <= other

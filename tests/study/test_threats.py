@@ -126,8 +126,7 @@ def test_a_universal_attack_may_be_made_from_fewer_classes(run, tmp_path):
     shutil.rmtree(train / "cat")
     pixels, labels = TRAIN
     numbered = {"data": tiny.make_images(12), "train": (pixels[labels < 2], labels[labels < 2])}
-    for name, given in {"named": {"train": train}, "numbered": numbered}.items():
+    for name, data in {"named": {"train": train}, "numbered": numbered}.items():
         assert (
-            cell(run(name, universal=True, **given), attack="clean", target="second").n_correct
-            == 12
+            cell(run(name, universal=True, **data), attack="clean", target="second").n_correct == 12
         )

@@ -96,8 +96,8 @@ class Access:
         is_a_copy = network is not model.network()
         if self.random and is_a_copy and not draws_random_numbers(lambda: frozen(images[:1])):
             return replace(self, why_no_gradients="its random draws are made outside torch")
-        # A HOG twin's gradient is smoothed on purpose.
-        if not (gradients := judge_gradients(frozen, images, may_be_smoothed=bool(model.hog))):
+        smoothed = bool(model.hog) or model.smooths_gradients
+        if not (gradients := judge_gradients(frozen, images, may_be_smoothed=smoothed)):
             why = model.why_no_copy or "a step on the way to its answer has none"
             return replace(self, why_no_gradients=why)
         standing = _standing(frozen, images, study) if gradients == "sound" else 1.0

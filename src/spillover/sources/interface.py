@@ -42,6 +42,8 @@ class Model(ABC):
     hog: HOG | None = None
     """The features that it is known to compute."""
     may_use_hog = False
+    smooths_gradients = False
+    """Whether its twin's gradient differs from the true one on purpose, as a HOG twin's does."""
     why_no_copy = ""
     """Set once a copy has failed, and its own gradients were given in place of one."""
     refusal: InputError | None = None

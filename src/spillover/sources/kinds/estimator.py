@@ -40,7 +40,7 @@ class EstimatorSettings:
 class EstimatorModel(BoxModel):
     """A fitted classifier on N×H×W×3 pixels, or on each image's pixels in one row."""
 
-    may_use_hog = True
+    may_use_hog = smooths_gradients = True
 
     def __init__(self, model: Any, settings: EstimatorSettings = EstimatorSettings()) -> None:
         self.model, self.settings = model, settings
