@@ -1,6 +1,6 @@
 """AutoAttack beside pyautoattack's, on a network that was trained adversarially.
 
-    spillover train small-cnn-deep:epochs=3,flip=true,adversarial=8/255 --data cifar10 --out sturdy
+    spillover train cifar-resnet20:epochs=5,flip=true,adversarial=4/255 --data cifar10 --out sturdy
     python benchmarks/autoattack.py sturdy cifar10 --limit 100
 
 It needs `pip install pyautoattack`. Both get the same float images, and are judged by the network.

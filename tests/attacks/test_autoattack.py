@@ -7,8 +7,10 @@ from scipy.optimize import linprog
 from torch import nn
 
 import spillover as sp
+from attacks.tiny import Wrapped
 from spillover.attacks.fab import _to_plane
 from spillover.attacks.rivals import DLR
+from spillover.attacks.square import Square
 from spillover.threats.l2 import L2
 from spillover.threats.linf import Linf
 
@@ -94,3 +96,28 @@ def test_ripples_are_grey_and_give_larger_central_differences_than_noise():
     # Of signs two pixels apart, noise has half unlike.
     for first, second in (change[..., 2:], change[..., :-2]), (change[:, :, 2:], change[:, :, :-2]):
         assert (first != second).float().mean() > 0.7
+
+
+def test_the_full_square_is_kept_for_where_it_may_help(monkeypatch):
+    model, weights, images, labels = world(2, count=12)
+    nearest, asked, search = distances(model, weights, images, labels, "linf"), [], Square.__call__
+    monkeypatch.setattr(
+        Square, "__call__", lambda self, *given: asked.append(self.queries) or search(self, *given)
+    )
+    spec, far = "autoattack:steps=5,fab=false,queries=600", float(nearest.min()) / 4
+    for more, expected in ("", [200]), (",exhaustive=true", [600]):
+        asked.clear()
+        sp.craft(model, images, labels, spec + more, eps=far)
+        assert asked == expected
+
+    # The same scores, with a gradient that points the wrong way.
+    masked, eps = (
+        Wrapped(model, lambda net, x: 2 * net(x).detach() - net(x)),
+        float(nearest.median()),
+    )
+    found, whole = (
+        sp.craft(masked, images, labels, spec + more, eps=eps) for more in ("", ",exhaustive=true")
+    )
+    fooled, at_best = ((model(each).argmax(1) != labels).sum() for each in (found, whole))
+    assert fooled >= at_best - 1 > 0
+    assert asked[-3:] == [200, 600, 600]

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,7 +52,7 @@ def attacker_for(
 
     stages = cascade.stages(task.recipe.without(cascade), surrogate().class_count, task.targeted)
     judge = judge or judge_by(scorer(), task.targeted)
-    return CascadeAttacker(cascade, [*map(for_stage, stages)], judge)
+    return CascadeAttacker(cascade, [(stage, for_stage(stage)) for stage in stages], judge)
 
 
 def judge_by(model: Classifier, targeted: bool) -> Judge:
@@ -66,17 +68,19 @@ def judge_by(model: Classifier, targeted: bool) -> Judge:
 class CascadeAttacker:
     """Judges each stage's finished images, so that no rounding to 8 bits can undo a success."""
 
-    def __init__(self, cascade: Cascade, stages: list[Attacker], judge: Judge) -> None:
+    def __init__(self, cascade: Cascade, stages: list[tuple[Any, Attacker]], judge: Judge) -> None:
         self._cascade, self._stages, self._judge = cascade, stages, judge
-        self.acceleration = stages[0].acceleration
+        self.acceleration = stages[0][1].acceleration
 
     def craft(self, images: Tensor, labels: Tensor, draws: Draws) -> Iterator[Crafted]:
         count, passes = len(images), 0
         best, lowest = images.clone(), torch.full((count,), torch.inf)
         dead, asked = torch.ones(count, dtype=torch.bool), torch.zeros(count, dtype=torch.int64)
         clipped = torch.zeros_like(dead)
-        for number, stage in enumerate(self._stages):
-            if not len(rows := (lowest >= 0).nonzero()[:, 0]):
+        clean, tried = cache(partial(self._judge, images, labels)), list[tuple[Any, Tensor]]()
+        for number, (spec, stage) in enumerate(self._stages):
+            worth = self._cascade.worth_trying(spec, clean, tried)
+            if not len(rows := ((lowest >= 0) & worth).nonzero()[:, 0]):
                 break
             there = rows.to(labels.device)
             own = draws[there]
@@ -84,6 +88,7 @@ class CascadeAttacker:
             found = torch.cat([chunk.images for chunk in chunks])
             verdicts = [self._judge(found, labels[there]) for _ in range(self._cascade.verdicts)]
             margins = torch.stack(verdicts).amax(0).float()
+            tried.append((spec, torch.full_like(lowest, torch.inf).index_put_((rows,), margins)))
             closer = (margins < lowest[rows]) | (number == 0)
             best[rows[closer]], lowest[rows[closer]] = found[closer], margins[closer]
             if chunks[0].passes:

@@ -219,6 +219,12 @@ class Cascade(Part, ABC):
     def most_passes(self, rest: float) -> float:
         """For an image that no stage fools. `rest` is the cost of the rest of the recipe."""
 
+    def worth_trying(
+        self, stage: Any, clean: Callable[[], Tensor], tried: Sequence[tuple[Any, Tensor]]
+    ) -> Tensor | bool:
+        """On which images, given their clean margins and those that each earlier stage left."""
+        return True
+
     @property
     def queries_of_target(self) -> int:
         return 0

@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
 # Past this, lanes would queue for the interpreter lock, so each gets several cores instead.
 _MOST_LANES = 8
+# With fewer pixels in a lane, handing that lock over costs more than the second core gives.
+_FEWEST_PIXELS = 24 * 32 * 32
 _lane = threading.local()
 
 
@@ -40,9 +42,11 @@ class Chunker:
     which makes them wait for each other after each layer, above all on a busy machine.
     """
 
-    def __init__(self, size: int, *, lanes: bool = False, draws: bool = True) -> None:
+    def __init__(
+        self, size: int, *, lanes: bool = False, draws: bool = True, fewest: int = 1
+    ) -> None:
         self.size = size
-        self._lanes, self._draws = lanes, draws
+        self._lanes, self._draws, self._fewest = lanes, draws, fewest
 
     @classmethod
     def for_network(cls, network: Network, sample: Tensor, size: int | None) -> Self:
@@ -51,11 +55,13 @@ class Chunker:
             draws = draws_random_numbers(lambda: network(sample))
         # Lanes would take a network's draws in no fixed order.
         lanes = sample.is_cpu and not draws
-        return cls(size or default_chunk(sample.device, seen), lanes=lanes, draws=draws)
+        size = size or default_chunk(sample.device, seen)
+        fewest = min(math.ceil(_FEWEST_PIXELS / math.prod(seen)), size)
+        return cls(size, lanes=lanes, draws=draws, fewest=fewest)
 
     def map(self, work: Callable[[slice], Result], count: int) -> Iterator[Result]:
         threads = torch.get_num_threads()
-        lanes = min(threads, count, _MOST_LANES)
+        lanes = min(threads, count // self._fewest, _MOST_LANES)
         if not self._lanes or lanes < 2 or hasattr(_lane, "stop"):
             yield from self._in_turn(work, (0, count))
             return
