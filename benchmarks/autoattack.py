@@ -1,7 +1,8 @@
 """AutoAttack beside pyautoattack's, on a network that was trained adversarially.
 
-    spillover train cifar-resnet20:epochs=5,flip=true,adversarial=4/255 --data cifar10 --out sturdy
-    python benchmarks/autoattack.py sturdy cifar10 --limit 100
+    spillover train cifar-resnet20:epochs=1.5,flip=true,adversarial=4/255,attack_steps=2 \\
+        --data cifar10 --out sturdy
+    python benchmarks/autoattack.py sturdy cifar10 --limit 60
 
 It needs `pip install pyautoattack`. Both get the same float images, and are judged by the network.
 """
