@@ -15,7 +15,7 @@ test: $(VENV)/.installed-dev
 
 # The tests, with the lowest version of each dependency that pyproject.toml allows.
 test-floors: $(FLOORS)/.installed
-	$(FLOORS)/bin/pytest
+	OMP_WAIT_POLICY=PASSIVE $(FLOORS)/bin/pytest -n 2
 
 # What needs a GPU: its tests, and then its benchmark on IMAGES, which is anything that --data takes.
 test-gpu: $(VENV)/.installed-dev
@@ -53,8 +53,8 @@ $(MLSERVER)/bin/mlserver:
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(FLOORS)
 	$(FLOORS)/bin/pip install uv
-	$(FLOORS)/bin/uv pip install -p $(FLOORS) --resolution lowest-direct -e ".[dask,hf,onnx,skops]"
+	$(FLOORS)/bin/uv pip install -p $(FLOORS) --resolution lowest-direct -e ".[dask,hf,lpips,onnx,skops]"
 	$(FLOORS)/bin/uv pip freeze -p $(FLOORS) --exclude-editable > $(FLOORS)/lowest.txt
-	$(FLOORS)/bin/uv pip install -p $(FLOORS) -c $(FLOORS)/lowest.txt -e ".[dev]"
+	$(FLOORS)/bin/uv pip install -p $(FLOORS) -c $(FLOORS)/lowest.txt -e ".[test]"
 	$(FLOORS)/bin/uv pip install -p $(FLOORS) --no-deps torchattacks
 	touch $@
