@@ -211,7 +211,9 @@ def test_a_file_from_sklearn_onnx_has_gradients(tmp_path, name, zipmap):
     names = np.array(["cat", "ant", "bee"])
     model = ESTIMATORS[name]().fit(ROWS, names[LABELS] if zipmap else LABELS)
     options = {} if zipmap or name == "kernel" else {"zipmap": False}
-    onnx = to_onnx(model, ROWS[:1].astype(np.float32), options=options)
+    onnx = to_onnx(model, ROWS[:1].astype(np.float32), options=options, target_opset=21)
+    if zipmap and "ZipMap" not in [node.op_type for node in onnx.graph.node]:
+        pytest.skip("With these versions, an SVC is exported with a plain row of scores.")
     (tmp_path / "m.onnx").write_bytes(onnx.SerializeToString())
     copy = copy_of(f"{tmp_path / 'm.onnx'}:scale=255", Classes.named(names.tolist()))
     found = copy(as_floats(PIXELS)).argmax(1).numpy()
