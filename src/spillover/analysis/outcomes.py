@@ -14,7 +14,8 @@ from spillover.study.store.folder import RunFolder
 from spillover.study.store.manifest import CLEAN, NO_DEFENCE, NO_SURROGATE, NOISE, Manifest
 from spillover.support.errors import InputError, describe
 
-CELL_KEY = ["surrogate", "attack", "eps", "seed", "defence", "target"]
+SET_KEY = ["surrogate", "attack", "eps", "seed"]
+CELL_KEY = [*SET_KEY, "defence", "target"]
 _NOT_SCORED = -4
 _BATCH_ROWS = 1 << 16
 

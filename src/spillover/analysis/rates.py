@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from spillover.analysis.outcomes import CELL_KEY, Condition, Outcomes
+from spillover.analysis.outcomes import CELL_KEY, SET_KEY, Condition, Outcomes
 from spillover.analysis.statistics import Array, mean_rate, wilson
 from spillover.models.non_classes import ABSTAINED
 from spillover.study.store.manifest import shuffled
@@ -41,9 +41,8 @@ def cell_table(outcomes: Outcomes, distances: pd.DataFrame) -> pd.DataFrame:
         abstentions=((outcomes.predicted == ABSTAINED) & outcomes.scored).sum(axis=1),
         no_answers=outcomes.unanswered.sum(axis=1),
     )
-    set_key = CELL_KEY[:4]
-    dead = {tuple(key): count for *key, count in distances[[*set_key, "dead_gradients"]].to_numpy()}
-    sets = cells[set_key].itertuples(index=False, name=None)
+    dead = {tuple(key): count for *key, count in distances[[*SET_KEY, "dead_gradients"]].to_numpy()}
+    sets = cells[SET_KEY].itertuples(index=False, name=None)
     return table.assign(dead_gradients=[dead.get(key, 0) for key in sets])
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from spillover.analysis import classes, comparisons, rates, worst_case
-from spillover.analysis.outcomes import CELL_KEY, Condition, Outcomes
+from spillover.analysis.outcomes import SET_KEY, Condition, Outcomes
 from spillover.analysis.settings import with_settings
 from spillover.analysis.statistics import Difference
 from spillover.study.store.folder import DISTANCES, RunFolder
@@ -113,7 +113,7 @@ class Results:
         """The size of each image's perturbation in each set."""
         images = self.folder.read_distances()
         if self.manifest.measures:
-            key, long = [*CELL_KEY[:4], "id"], self.folder.read_table(self.folder.measures_file)
+            key, long = [*SET_KEY, "id"], self.folder.read_table(self.folder.measures_file)
             wide = long.pivot(index=key, columns="measure", values="value")
             images = images.join(wide.reindex(columns=list(self.manifest.measures)), on=key)
         if self.outcomes.selected:
@@ -125,8 +125,7 @@ class Results:
         """The mean size of each set's perturbations. PSNR leaves out unchanged images."""
         images = self.image_distances
         images = images.assign(psnr=images.psnr.replace(np.inf, np.nan), same=images.linf == 0)
-        set_key = CELL_KEY[:4]
-        sets = images.groupby(set_key, observed=True, sort=False).agg(
+        sets = images.groupby(SET_KEY, observed=True, sort=False).agg(
             n=("id", "size"),
             **{name: (name, "mean") for name in (*DISTANCES, *self.manifest.measures)},
             linf_max=("linf", "max"),
@@ -134,8 +133,8 @@ class Results:
             unchanged=("same", "sum"),
             dead_gradients=("dead_gradient", "sum"),
         )
-        listed = self.outcomes.cells[set_key].drop_duplicates()
-        return listed.join(sets, on=set_key, how="inner").reset_index(drop=True)
+        listed = self.outcomes.cells[SET_KEY].drop_duplicates()
+        return listed.join(sets, on=SET_KEY, how="inner").reset_index(drop=True)
 
     def compare(
         self,
@@ -209,7 +208,7 @@ class Results:
         seeds = {str(record.seed): record for record in sets}
         record = seeds[_pick("seed", None if seed is None else str(seed), list(seeds))]
         made = self.folder.read_distances()
-        for name in CELL_KEY[:4]:
+        for name in SET_KEY:
             made = made[made[name] == getattr(record, name)]
         return stored_images(self.folder, self.manifest, record, list(made["id"]))
 

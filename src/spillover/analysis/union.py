@@ -6,13 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from spillover.analysis.outcomes import CELL_KEY
+from spillover.analysis.outcomes import CELL_KEY, SET_KEY
 from spillover.study.store.extending import with_earlier_commands
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.manifest import Manifest, SetRecord
 from spillover.support.errors import InputError
-
-_SET_KEY = CELL_KEY[:4]
 
 
 def write_union(runs: Sequence[RunFolder], out: RunFolder) -> None:
@@ -27,8 +25,8 @@ def write_union(runs: Sequence[RunFolder], out: RunFolder) -> None:
     for file, key in [
         ("images_file", ["id"]),
         ("predictions_file", [*CELL_KEY, "id"]),
-        ("distances_file", [*_SET_KEY, "id"]),
-        ("measures_file", [*_SET_KEY, "id", "measure"]),
+        ("distances_file", [*SET_KEY, "id"]),
+        ("measures_file", [*SET_KEY, "id", "measure"]),
     ]:
         having = [run for run in runs if file != "measures_file" or manifests[run].measures]
         if frames := [run.read_table(getattr(run, file)) for run in having]:
@@ -74,7 +72,7 @@ def _conditions(manifest: Manifest) -> dict[str, Any]:
 def _joined(manifests: list[Manifest]) -> Manifest:
     sets: dict[tuple[Any, ...], SetRecord] = {}
     for record in (record for manifest in manifests for record in manifest.sets):
-        known = sets.setdefault(key := tuple(getattr(record, name) for name in _SET_KEY), record)
+        known = sets.setdefault(key := tuple(getattr(record, name) for name in SET_KEY), record)
         cells = {(cell.defence, cell.target): cell for cell in [*record.cells, *known.cells]}
         sets[key] = known.but(cells=list(cells.values()))
     joined = manifests[0]
