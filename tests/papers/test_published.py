@@ -216,3 +216,25 @@ def test_gains_are_pooled_over_surrogates_and_read_both_ways(tmp_path):
     assert "Pooled over 2 surrogates, ft gains +7.0 (" in table.caption
     assert "ft-bim gains +2.0 (" in table.caption
     assert "in the paper +3.0." in table.caption
+
+
+def test_a_table_over_all_images_counts_those_that_were_wrong_when_clean(tmp_path):
+    answers = {cell("clean", "cnn"): wrong(0), cell("clean", "a"): wrong(20)}
+    for attack, count in {"mi": 60, "ours": 90}.items():
+        answers |= {cell(attack, "cnn"): wrong(100), cell(attack, "a"): wrong(count)}
+    row = {"surrogate": "cnn", "attack": "mi"}
+    published = paper(
+        row | {"targeted": False, "targets": {"a": 50}},
+        row | {"targeted": True, "targets": {"a": 5}},
+        all_images=True,
+        also=["ours"],
+    )
+    results = write_run(tmp_path, wrong(0), answers, published=published)
+
+    figures = results.published.set_index("attack")
+    assert figures.success_rate.to_dict() == pytest.approx({"mi": 0.6, "ours": 0.9})
+    assert list(figures.paper) == pytest.approx([0.5, np.nan], nan_ok=True)
+    assert results.table.query("attack == 'mi' and target == 'a'").success_rate.item() == 0.5
+    (table,) = reproduction.tables(ReportedRun.of(results))
+    assert table.caption.startswith("Of all attacked images")
+    assert ["paper" in str(cells[0]) for cells in table.cells] == [True, False]

@@ -1,5 +1,6 @@
 """A paper's figures, matched with the cells of the run that repeats them."""
 
+import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from spillover.analysis.rates import SUCCESS
 from spillover.analysis.results import Results
 from spillover.analysis.statistics import Difference, mean_rate
 from spillover.papers.published.record import Published, PublishedRow
-from spillover.study.store.manifest import NO_DEFENCE
+from spillover.study.store.manifest import NO_DEFENCE, Manifest
 from spillover.support.specs import split_settings
 
 
@@ -28,19 +29,30 @@ class _Entry(NamedTuple):
 
 def beside_ours(results: Results) -> pd.DataFrame:
     """Each of a paper's figures beside the run's, with the paired gain over its baseline."""
-    outcomes = results.outcomes
     records = [
         (paper.title, paper.table, *record)
-        for paper in results.manifest.attached("published")
-        for eps in dict.fromkeys(attack.eps for attack in outcomes.attacks)
-        for row in paper.rows_in_each_reading
-        for record in _records(outcomes, paper, row, eps)
+        for paper in papers_of(results.manifest)
+        for eps in dict.fromkeys(attack.eps for attack in results.outcomes.attacks)
+        for row in paper.rows_to_show
+        for record in _records(counted_like(paper, results.outcomes), paper, row, eps)
     ]
     columns = ["title", "table", *Condition._fields, "target", "paper", *SUCCESS]
     frame = pd.DataFrame(records, columns=[*columns, "baseline", "paper_gain", *Difference._fields])
     family = ["title", "table", "eps", "is_mean"]
     judged = with_verdicts(frame.assign(is_mean=frame.target == ""), family).drop(columns="is_mean")
     return judged.assign(verdict=judged.verdict.where(judged.n > 0, ""))
+
+
+def papers_of(manifest: Manifest) -> list[Published]:
+    return [paper.for_run(manifest.targeted) for paper in manifest.attached("published")]
+
+
+def counted_like(paper: Published, outcomes: Outcomes) -> Outcomes:
+    """The outcomes, with success as a share of the images that the paper counts."""
+    counted = copy.copy(outcomes)
+    if paper.all_images:
+        counted.eligible = outcomes.scored
+    return counted
 
 
 def defence_as_run(name: str, scored: Sequence[str]) -> str:
@@ -56,7 +68,7 @@ def _records(
     attack = Condition(surrogate, row.attack, eps, NO_DEFENCE)
     before = {
         entry[:2]: entry.paper
-        for other in paper.rows_in_each_reading
+        for other in paper.rows_to_show
         if (other.surrogate, other.attack) == (row.surrogate, row.baseline)
         for entry in _entries(outcomes, attack, other, paper.substitutes)
     }

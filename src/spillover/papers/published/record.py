@@ -1,6 +1,7 @@
 """A paper's figures, as a study file gives them and a manifest keeps them."""
 
 from collections.abc import Mapping
+from math import nan
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
@@ -21,6 +22,8 @@ class PublishedRow(BaseModel):
     targets: dict[str, float] = {}
     defences: dict[str, float] = {}
     """Means over the targets."""
+    targeted: bool | None = None
+    """If given, the row is shown only beside a run that is, or is not, targeted."""
 
 
 class Published(BaseModel):
@@ -35,9 +38,23 @@ class Published(BaseModel):
     """The model that this study ran in place of each of the paper's."""
     readings: dict[str, str] = {}
     """A second attack that the paper may have meant by a name. It gets the same figures."""
+    all_images: bool = False
+    """Whether its rates count the images that a model gets wrong when clean."""
+    also: list[str] = []
+    """Attacks that it does not have, to show in its table with no figure beside them."""
+
+    def for_run(self, targeted: bool) -> "Published":
+        rows = [row for row in self.rows if row.targeted in (None, targeted)]
+        return self.model_copy(update={"rows": rows})
 
     @property
-    def rows_in_each_reading(self) -> list[PublishedRow]:
+    def rows_to_show(self) -> list[PublishedRow]:
+        """Its own, then those in each other reading, then the attacks that it does not have."""
+        unpublished = [
+            PublishedRow(surrogate=surrogate, attack=attack, targets=dict.fromkeys(targets, nan))
+            for surrogate, targets in {row.surrogate: row.targets for row in self.rows}.items()
+            for attack in self.also
+        ]
         others = [
             row.model_copy(
                 update={"attack": attack, "baseline": self.readings.get(row.baseline or "")}
@@ -45,7 +62,7 @@ class Published(BaseModel):
             for row in self.rows
             if (attack := self.readings.get(row.attack))
         ]
-        return self.rows + others
+        return self.rows + others + unpublished
 
 
 class _Figures(Attachment):

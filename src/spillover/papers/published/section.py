@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from spillover.analysis.comparisons import pooled
+from spillover.analysis.outcomes import Outcomes
 from spillover.analysis.statistics import Rate
-from spillover.papers.published.analysis import defence_as_run
+from spillover.papers.published.analysis import counted_like, defence_as_run, papers_of
 from spillover.papers.published.record import Published
 from spillover.report.cells import PAIRED
 from spillover.report.document import Cell, Heading, Section, Table
@@ -28,7 +29,7 @@ def section(run: ReportedRun) -> Section:
 def tables(run: ReportedRun) -> list[Table]:
     return [
         _table(run, paper, figures)
-        for paper in run.manifest.attached("published")
+        for paper in papers_of(run.manifest)
         for _, figures in where(
             run.results.published, title=paper.title, table=paper.table
         ).groupby("eps", sort=False)
@@ -49,11 +50,15 @@ def _table(run: ReportedRun, paper: Published, figures: pd.DataFrame) -> Table:
             cells.append(
                 [show(line[key], len(sizes) > 1) if key in line else Cell(MISSING) for key in keys]
             )
-    caption = [f"{run.success} (%). Below are the paper's figure and our 95% interval."]
+    success = run.success
+    if paper.all_images:
+        fate = "sent to the attacker's class" if run.manifest.targeted else "misclassified"
+        success = f"Of all attacked images, the share {fate}"
+    caption = [f"{success} (%). Below are the paper's figure and our 95% interval."]
     if len(sizes) == 1:
         caption.append(f"n = {max(sizes):,} throughout.")
     if figures.n.any():
-        caption += [PAIRED, *_pooled_gains(run, figures)]
+        caption += [PAIRED, *_pooled_gains(counted_like(paper, run.outcomes), figures)]
     return Table(
         title=f"{paper.table}, beside this run {run.at(figures.eps.iloc[0])}",
         caption=run.labelled(" ".join([*caption, *_departures(run, paper, figures)])),
@@ -66,12 +71,12 @@ def _table(run: ReportedRun, paper: Published, figures: pd.DataFrame) -> Table:
     )
 
 
-def _pooled_gains(run: ReportedRun, figures: pd.DataFrame) -> Iterator[str]:
+def _pooled_gains(outcomes: Outcomes, figures: pd.DataFrame) -> Iterator[str]:
     cells = figures[(figures.target != "") & (figures.n > 0)]
     for (attack, baseline), rows in cells.groupby(["attack", "baseline"], sort=False):
         if (surrogates := rows.surrogate.nunique()) > 1:
             ours = [(condition_of(row), row.target) for row in rows.itertuples()]
-            gain = pooled(run.outcomes, [(a, a._replace(attack=baseline), [t]) for a, t in ours])
+            gain = pooled(outcomes, [(a, a._replace(attack=baseline), [t]) for a, t in ours])
             yield (
                 f"Pooled over {surrogates} surrogates, {attack} gains {points(gain.difference)} "
                 f"({signed_interval(gain.low, gain.high)}), and in the paper "
@@ -91,7 +96,8 @@ def _models(paper: Published) -> list[str]:
 
 
 def _rate(row: Any, with_n: bool) -> Cell:
-    details = [f"paper {percent(row.paper)}", interval(row.success_low, row.success_high)]
+    details = [f"paper {percent(row.paper)}"] if pd.notna(row.paper) else []
+    details.append(interval(row.success_low, row.success_high))
     if with_n:
         details.append(f"n = {row.n_correct:,}")
     heat = row.success_rate if row.n_correct else None
@@ -133,6 +139,7 @@ def points_of(run: ReportedRun, family: Mapping[float, Any]) -> dict[float, Rate
     """The published means of attacks that differ in one setting, from the first table with some."""
     values = {(row.surrogate, row.attack): x for x, row in family.items()}
     means = where(run.results.published, target="", eps=run.eps, defence=run.defence)
+    means = means.dropna(subset="paper")
     for _, rows in means.groupby(["title", "table"], sort=False):
         papers = {(row.surrogate, row.attack): row.paper for row in rows.itertuples()}
         if len(points := {values[k]: Rate.bare(papers[k]) for k in papers.keys() & values}) > 1:
