@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from spillover.models.encoders.head import EMBEDDING, CosineHead
 from spillover.models.network import Network
 from spillover.support.errors import InputError
 
@@ -68,7 +69,10 @@ class SiteMap:
 
     @property
     def head(self) -> Site | None:
-        """The input of the last linear layer, if that gives a score for each class."""
+        """The input of an encoder's head, or of a last linear layer that scores each class."""
+        for call in self.calls:
+            if isinstance(self.modules[call.path], CosineHead):
+                return self.site(call.path, call.number, "input")
         last = next((call for call in reversed(self.calls) if call.linear), None)
         outputs = (2, 1) if self._classes == 2 else (self._classes,)
         if last and (last.output_shape[1:] or last.output_shape)[0] in outputs:
@@ -76,7 +80,10 @@ class SiteMap:
         return None
 
     def find(self, names: str) -> Site:
-        """`head`, `unpooled`, `middle` or a module's output; of `a|b`, the first that exists."""
+        """`head`, `embedding`, `unpooled`, `middle` or a module's output.
+
+        Of `a|b`, it is the first that exists. A plain classifier's embedding is its head's input.
+        """
         for name in names.split("|"):
             if site := self.head if name == HEAD else self._named(name):
                 return site
@@ -95,7 +102,9 @@ class SiteMap:
         path = "layer2" if name == MIDDLE else name
         found = next((call for call in reversed(self.calls) if call.path == path), None)
         found = found or (self._halfway() if name == MIDDLE else None)
-        return self.site(found.path, found.number) if found else None
+        if not found:
+            return self.head if name == EMBEDDING else None
+        return self.site(found.path, found.number)
 
     def _pooling(self) -> Call | None:
         """The layer without weights that turns the last map into one value a channel."""

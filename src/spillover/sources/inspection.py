@@ -56,6 +56,7 @@ class Inspector:
             kind="network" if weights else "function",
             fingerprint=fingerprint(identity, list(files.values())),
             input_size=model.input_size or size_of(self.sample),
+            families=sorted(model.families),
         ).but(**source.facts())
         identities = frozenset({record.fingerprint, *model.networks_within()})
         return MatchedModel(

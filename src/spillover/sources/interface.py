@@ -46,6 +46,8 @@ class Model(ABC):
     """Whether its twin's gradient differs from the true one on purpose, as a HOG twin's does."""
     why_no_copy = ""
     """Set once a copy has failed, and its own gradients were given in place of one."""
+    families: frozenset[str] = frozenset()
+    """Those of the pretrained encoders inside it, such as SigLIP. See `families_in`."""
     refusal: InputError | None = None
     """Why it cannot answer until it is trained."""
 

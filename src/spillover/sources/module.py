@@ -15,6 +15,7 @@ from spillover.models.classifier import Classifier, to_images
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.copies.modules import unwrapped
 from spillover.models.copies.recording import NoCopy
+from spillover.models.encoders.families import families_in
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.hubs.headless import Headless
 from spillover.models.network import Network, frozen_copy
@@ -27,6 +28,7 @@ class ModuleModel(Model):
     def __init__(self, module: nn.Module) -> None:
         self.module = module
         self.input_size = module.input_size if isinstance(module, Network) else None
+        self.families = families_in(module)
         self.refusal = module.refusal() if isinstance(module, Headless) else None
 
     def classifier(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier:

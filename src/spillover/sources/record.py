@@ -17,6 +17,8 @@ class ModelRecord(Record):
     kind: Literal["network", "hog", "function"]
     fingerprint: str
     input_size: tuple[int, int]
+    families: list[str] = []
+    """Those of the pretrained encoders inside it, such as SigLIP."""
     training: str | None = None
     """How the study trained or fitted it, in words."""
     architecture: str | None = None

@@ -1,0 +1,1 @@
+"""Image encoders, and the head that makes a classifier of one."""
