@@ -24,7 +24,7 @@ def short(name):
     """The surrogate for an attack, and its spec with two steps of few samples."""
     settings = {key for part in parse_attack(name).parts for key in vars(part)} & FEWER.keys()
     spec = ",".join([f"{name}:steps=2", *(f"{key}={FEWER[key]}" for key in sorted(settings))])
-    return VIT if name in ("pna", "tgr") else RESNET, spec
+    return VIT if name in ("pna", "tgr", "fpr") else RESNET, spec
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -78,7 +78,7 @@ def test_no_step_waits_for_the_device(name, monkeypatch):
 
     waits(1)
     # These wait on a CPU only, where it is free.
-    assert (waits(3) > waits(2)) == (name in ("ops", "cfm", "ftm", "tgr"))
+    assert (waits(3) > waits(2)) == (name in ("ops", "cfm", "ftm", "tgr", "everywhere"))
 
 
 @pytest.mark.parametrize("passes", [10, 50, 200])
@@ -95,6 +95,7 @@ def test_default_costs():
     costs |= {"mef": 400, "dem": 50, "ssm": 200, "sia": 200, "bsr": 200, "ops": 2010, "ila": 20}
     costs |= {"fia": 40, "naa": 40, "bfa": 70, "ilpd": 100, "logit": 300, "cfm": 300, "apgd": 101}
     costs |= {"decowa": 400, "ftm": 300, "repeat": 80, "ripple": 1}
+    costs |= {"s4st": 900, "everywhere": 1500, "cells": 50}
     costs |= {name: int(name.removeprefix("strong-")) for name in NAMES if "strong" in name}
     assert {name: parse_attack(name).cost for name in NAMES} == dict.fromkeys(NAMES, 10) | costs
 

@@ -103,17 +103,23 @@ class SurrogateGradient:
             return result
 
         for view in self._views:
-            images = view(images, rows(view))
+            images = view(images, rows(view, scratch=scratch))
         edits = [(site, partial(visit, part, site)) for part, site in self._taps]
         return self.fast(images, edits, self._size_for(size_of(images))), losses
 
     def _rows(
         self, state: State, image: Tensor, copy: Tensor, part: Part, repeats: int = 1, **where: Any
     ) -> Rows:
-        image, copy = image.repeat_interleave(repeats), copy.repeat_interleave(repeats)
+        variant = copy
+        if repeats > 1:
+            variant = (
+                copy[:, None] * repeats + torch.arange(repeats, device=copy.device)
+            ).flatten()
+            image, copy = image.repeat_interleave(repeats), copy.repeat_interleave(repeats)
         place, copies = self._digits[part.name]
         site = where.get("site")
         labels = [site.path, *([site.call] if site.call else [])] if site else []
         # The count of passes tells apart the steps, and an estimator's calls within a step.
         shared = state.draws[image].fork(part.name, state.passes, *labels)
-        return Rows(state, image, copy // place % copies, shared.fork(copy=copy), shared, **where)
+        own = copy // place % copies
+        return Rows(state, image, own, shared.fork(copy=copy), shared, variant=variant, **where)

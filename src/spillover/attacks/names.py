@@ -34,6 +34,11 @@ ATTACKS.add(
 ATTACKS.add(
     "decowa", "attacks.views.warping:DeCoWA", "Twenty smooth warps, each tuned to keep the class."
 )
+ATTACKS.add("recolour", "attacks.views.colour:Recolour", "A random flip or change of colour.")
+ATTACKS.add(
+    "block-scale", "attacks.views.windows:BlockScale", "Six blocks, each scaled by its own factor."
+)
+ATTACKS.add("cells", "attacks.methods.everywhere:Cells", "The image, and four of its cells alone.")
 ATTACKS.add("affine", "attacks.views.resizing:Affine", "Random shrinking, shifting and turning.")
 ATTACKS.add("jitter", "attacks.views.noise:Jitter", "Random noise, channel gains and fading.")
 ATTACKS.add(
@@ -57,6 +62,9 @@ ATTACKS.add(
     "tgr", "attacks.taps.transformer:TGR", "Drops the tokens with extreme gradients (transformers)."
 )
 ATTACKS.add(
+    "fpr", "attacks.taps.refinement:FPR", "Random attention, and momentum on tokens (transformers)."
+)
+ATTACKS.add(
     "ila", "attacks.recipes:ila", "Pushes middle features further the way that BIM moved them."
 )
 ATTACKS.add(
@@ -74,6 +82,9 @@ ATTACKS.add("ilpd", "attacks.recipes:ilpd", "Shrinks the change to middle featur
 ATTACKS.add(
     "ce", "attacks.objectives:CrossEntropy", "The cross-entropy, named to set its temperature."
 )
+ATTACKS.add(
+    "gap-ce", "attacks.methods.s4st:GapCrossEntropy", "The cross-entropy, scaled by the top gap."
+)
 ATTACKS.add("logit-loss", "attacks.objectives:LogitLoss", "The raw logit as the loss.")
 ATTACKS.add(
     "logit",
@@ -86,6 +97,14 @@ ATTACKS.add(
     "For targeted attacks: the logit loss, with another image's features mixed in.",
 )
 ATTACKS.add("ftm", "attacks.recipes:ftm", "For targeted attacks: cfm, with learned features added.")
+ATTACKS.add(
+    "s4st", "attacks.methods.s4st:s4st", "For targeted attacks: 900 steps on rescaled blocks."
+)
+ATTACKS.add(
+    "everywhere",
+    "attacks.methods.everywhere:everywhere",
+    "For targeted attacks: cfm on the image and on four of its cells.",
+)
 ATTACKS.add(
     "strong-10",
     "attacks.recipes:strong_10",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
@@ -115,7 +116,9 @@ class Rows:
     site: Site = field(default=Site(""))
     """Where a tap is being called."""
     scratch: dict[str, Any] = field(default_factory=dict)
-    """For whatever a tap carries from one site to the next within this pass."""
+    """For whatever a view or a tap leaves for the later ones within this pass."""
+    variant: Tensor = field(default_factory=lambda: torch.zeros((), dtype=torch.int64))
+    """Each row's number among all of its image's rows, whichever parts made them."""
 
     @property
     def labels(self) -> Tensor:

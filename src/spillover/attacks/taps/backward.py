@@ -1,4 +1,4 @@
-"""What the taps that change only the backward pass share."""
+"""What the taps for certain architectures share. Most change only the backward pass."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence

@@ -18,8 +18,7 @@ from spillover.support.tensors import each_image
 _TINY = 1e-7
 
 
-def _blend(features: Tensor, name: str, rows: Rows, weight: Tensor | float) -> Tensor:
-    other: Tensor = rows.state.memory[name][rows.site][rows.image]
+def _blend(features: Tensor, other: Tensor, weight: Tensor | float) -> Tensor:
     return features + weight * (other - features)
 
 
@@ -45,7 +44,7 @@ class ILPD(Tap):
         state.memory[self.name] = probe.features(state.clean.add(noise, alpha=self.sigma))
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
-        return _blend(features, self.name, rows, 1 - self.keep)
+        return _blend(features, rows.state.memory[self.name][rows.site][rows.image], 1 - self.keep)
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,19 @@ class CFM(Tap):
             return "this defence changes the size of the feature maps"
         return None
 
-    def refresh(self, probe: Probe, state: State) -> None:
+    def partners(self, state: State) -> Tensor:
+        """The images whose features this step blends in."""
         assert state.pool is not None
-        partners = state.pool.partners(state.labels, state.fresh_draws(self.name))
-        state.memory[self.name] = probe.features(partners)
+        return state.pool.partners(state.labels, state.fresh_draws(self.name))
+
+    def partner_of(self, rows: Rows) -> Tensor:
+        """Each row's position among those."""
+        return rows.image
+
+    def refresh(self, probe: Probe, state: State) -> None:
+        # The last step's features would double the memory that this takes.
+        state.memory.pop(self.name, None)
+        state.memory[self.name] = probe.features(self.partners(state))
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
         return self._mix(features, rows, each_image(rows.draws.uniform() < self.p, features))
@@ -102,7 +110,8 @@ class CFM(Tap):
         shape, channels = [1] * (features.ndim - 1), 0 if features.ndim == 4 else -1
         shape[channels] = features.shape[1:][channels]
         weights = rows.draws.uniform(*shape, high=self.weight) * mixed
-        return _blend(features, self.name, rows, weights).to(features.dtype)
+        other = rows.state.memory[self.name][rows.site][self.partner_of(rows)]
+        return _blend(features, other, weights).to(features.dtype)
 
 
 @dataclass(frozen=True)

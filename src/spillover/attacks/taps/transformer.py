@@ -16,7 +16,7 @@ from spillover.support.specs import Probability
 _QUERIES = ("qkv", "q_proj", "query")
 _PROJECTIONS = (*_QUERIES, "k_proj", "key", "v_proj", "value")
 _MLPS = ("mlp", "intermediate")
-_NEEDS = "the attention layers of a vision transformer from timm or Hugging Face"
+NEEDS = "the attention layers of a vision transformer from timm or Hugging Face"
 
 
 def _attention_layers(layout: SiteMap) -> list[str]:
@@ -27,6 +27,29 @@ def _attention_layers(layout: SiteMap) -> list[str]:
     ]
 
 
+def blocks_in(layout: SiteMap) -> list[tuple[str, str, str]]:
+    """Each block's attention layer, and the modules that end its attention and its MLP.
+
+    There are none if attention works on windows, which makes several rows of each image.
+    """
+    blocks = []
+    for path in _attention_layers(layout):
+        inside = [
+            at for at, call in enumerate(layout.calls) if f"{call.path}.".startswith(f"{path}.")
+        ]
+        if not inside:
+            continue
+        end, *later = layout.calls[inside[-1] :]
+        if end.path.rpartition(".")[2] in _PROJECTIONS:
+            # Some Hugging Face blocks keep the output projection apart.
+            end = next((call for call in later if call.linear), end)
+        if end.output_shape[0] != 1:
+            return []
+        if mlp := next((call for call in later if call.path.rpartition(".")[2] in _MLPS), None):
+            blocks.append((path, end.path, _end_of_mlp(layout, mlp.path)))
+    return blocks
+
+
 @dataclass(frozen=True)
 class PNA(BackwardTap):
     """No gradient flows through the attention probabilities.
@@ -34,7 +57,7 @@ class PNA(BackwardTap):
     Wei et al., "Towards Transferable Adversarial Attacks on Vision Transformers".
     """
 
-    needs = _NEEDS
+    needs = NEEDS
 
     def sites_in(self, layout: SiteMap) -> list[Site]:
         return [layout.site(path, at="attention") for path in _attention_layers(layout)]
@@ -61,7 +84,7 @@ class TGR(BackwardTap):
     mlp: Probability = 0.5
     at: Literal["output", "input"] = "output"
 
-    needs = _NEEDS
+    needs = NEEDS
 
     def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         called = {call.path for call in layout.calls}

@@ -1,0 +1,1 @@
+"""Published attacks that join several parts, each with the parts that only it needs."""
