@@ -17,7 +17,7 @@ from spillover.study.settings.study import Study
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.lock import locked
 from spillover.support.errors import ModelError
-from spillover.support.progress import Progress
+from spillover.support.progress import Progress, obeys_quiet
 from spillover.support.user_code.faults import Failure
 
 
@@ -39,13 +39,15 @@ class RunFailed(ModelError):
                 self.add_note(cause.trace)
 
 
+@obeys_quiet
 def run(
     study: Study | str | Path, out: str | Path, *, quiet: bool = False, command: str | None = None
 ) -> Results:
     """Run a study, a study file or a run's manifest.json into `out`. Finished work is not redone.
 
     Raises `InputError` for bad input, and `ModelError` at the end if a model failed. `command` is
-    what the report gives for repeating the run; by default it is made from the study.
+    what the report gives for repeating the run; by default it is made from the study. With `quiet`,
+    nothing is printed.
 
         >>> results = run(Study(data="photos", surrogates=["resnet18.a1_in1k"]), out="runs/first")
         >>> results.table
@@ -76,6 +78,7 @@ def run_each(studies: Sequence[Study], out: str | Path, **options: Any) -> Resul
     return results
 
 
+@obeys_quiet
 def audit(
     target: Any,
     data: Any,

@@ -3,14 +3,12 @@ import io
 import pickle
 import struct
 import tarfile
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import numpy as np
 import pytest
 
-from spillover.data import download
 from spillover.data.loading import load_images, open_images
+from spillover.data.named import cifar10
 from spillover.support.errors import InputError
 from spillover.support.storage import cache_folder
 
@@ -92,45 +90,37 @@ def test_a_batch_runs_no_code(tmp_path):
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    """A mirror on this machine, with a tiny archive that passes for the real one."""
+def server(mirror, monkeypatch):
+    """A mirror with a tiny archive that passes for the real one."""
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         for name, content in (BINARY | {"readme.html": b"<p>"}).items():
             member = tarfile.TarInfo(f"cifar-10-batches-bin/{name}")
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
-
-    class Mirror(BaseHTTPRequestHandler):
-        status, body, requests = 200, archive.getvalue(), 0
-
-        def do_GET(self):
-            Mirror.requests += 1
-            self.send_response(self.status)
-            self.end_headers()
-            self.wfile.write(self.body)
-
-    with HTTPServer(("127.0.0.1", 0), Mirror) as httpd:
-        threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
-        monkeypatch.setenv("SPILLOVER_CIFAR10_URL", f"http://127.0.0.1:{httpd.server_port}/c.tgz")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "_SHA256", hashlib.sha256(Mirror.body).hexdigest())
-        monkeypatch.chdir(tmp_path)
-        yield Mirror
-        httpd.shutdown()
+    mirror.files["c.tgz"] = archive.getvalue()
+    monkeypatch.setenv("SPILLOVER_CIFAR10_URL", f"{mirror.address}/c.tgz")
+    monkeypatch.setattr(cifar10, "_SHA256", hashlib.sha256(archive.getvalue()).hexdigest())
+    return mirror
 
 
 def test_cifar10_by_name_is_downloaded_once_and_mended(server):
     assert_both_splits("cifar10")
-    assert server.requests == 1
+    assert len(server.asked) == 1
     next(cache_folder().rglob("data_batch_3.bin")).unlink()
     assert_both_splits("cifar10")
-    assert server.requests == 2
+    assert len(server.asked) == 2
 
 
-@pytest.mark.parametrize(("status", "message"), [(200, "wrong checksum"), (404, "404")])
-def test_a_failed_download_leaves_nothing(server, status, message):
-    server.status, server.body = status, server.body[:-10]
+def test_a_mirror_may_be_a_file(server, tmp_path, monkeypatch):
+    write(tmp_path, server.files)
+    monkeypatch.setenv("SPILLOVER_CIFAR10_URL", (tmp_path / "c.tgz").as_uri())
+    assert_both_splits("cifar10")
+
+
+@pytest.mark.parametrize(("files", "message"), [({"c.tgz": b"x"}, "wrong checksum"), ({}, "404")])
+def test_a_failed_download_leaves_nothing(server, files, message):
+    server.files = files
     with pytest.raises(InputError, match=message):
         load_images("cifar10")
     assert not [path for path in cache_folder().rglob("*") if path.is_file()]
@@ -138,4 +128,4 @@ def test_a_failed_download_leaves_nothing(server, status, message):
 
 def test_a_folder_called_cifar10_comes_first(server, make):
     make("cifar10/cat/a.png")
-    assert (load_images("cifar10").ids, server.requests) == (["cat/a"], 0)
+    assert (load_images("cifar10").ids, server.asked) == (["cat/a"], [])

@@ -22,8 +22,9 @@ def test_the_source_is_the_path_as_given(make, monkeypatch, given, source):
     home = make("work/photos/test/cat/a.png", "work/listed/a.png")
     (home / "work/listed/labels.csv").write_text("a.png,0")
     np.savez(home / "work/a.npz", np.zeros((1, 2, 2), np.uint8))
-    (home / "test_batch.bin").write_bytes(bytes(3073))
-    monkeypatch.setattr(loading, "cifar10_folder", lambda: home / "test_batch.bin")
+    monkeypatch.setitem(
+        loading.NAMED, "cifar10", lambda *_: loading.load_images(home / "work/a.npz")
+    )
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.chdir(home / "work")
     images = load_images(given)

@@ -49,6 +49,8 @@ class ImageSet:
     classes: Classes = field(repr=False)
     store: Store = field(repr=False)
     size: tuple[int, int] | None = None
+    credit: str = field(default="", repr=False)
+    """What a report that shows these images must say of their origin."""
 
     @classmethod
     def unlabelled(cls, source: str, ids: list[str], store: Store) -> "ImageSet":

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from spillover.data.download import cifar10_folder
 from spillover.data.files import entries, images_under, is_image
 from spillover.data.imageset import ImageSet
 from spillover.data.layouts.catalogue import LAYOUTS
+from spillover.data.named.catalogue import NAMED
 from spillover.data.readers.cifar import batches_of_split, is_batch, read_cifar
 from spillover.data.readers.datasets import read_dataset
 from spillover.data.readers.folders import read_class_folders, read_unlabelled_folder
@@ -60,7 +60,7 @@ def open_images(given: Any, *, split: Split = "test", label_base: int | None = N
 def load_images(
     path: str | Path, *, split: Split = "test", label_base: int | None = None
 ) -> ImageSet:
-    """The images in a file, a folder or `cifar10`. Image files are found now and decoded later.
+    """The images in a file, a folder or a named set. Files are found now and decoded later.
 
     `split` picks where the path holds both. `label_base` is the number of the first class; None
     stands for the layout's own convention, which is 1 for NIPS 2017 and 0 for all others.
@@ -69,20 +69,20 @@ def load_images(
         raise InputError(f"--label-base is the first class's number, 0 or 1, not {label_base}.")
     if path == "":
         raise InputError('The path of the data is empty. Give one, or "." for the current folder.')
-    is_name = is_data_name(path)
-    with located(cifar10_folder() if is_name else path) as location:
+    if is_data_name(path):
+        return replace(NAMED[str(path).lower()](split, label_base), source=str(path))
+    with located(path) as location:
         if location.is_dir():
             images = _read_folder(location, split, label_base)
         else:
             images = _read_file(location, split, label_base)
     # Reports give the source, so it shows no more of the disk than `path` does.
-    inside = Path() if is_name else Path(images.source).relative_to(location)
-    return replace(images, source=str(path / inside))
+    return replace(images, source=str(path / Path(images.source).relative_to(location)))
 
 
 def is_data_name(path: str | Path) -> bool:
     """Whether `path` names data to download. A file or folder of that name comes first."""
-    return str(path).lower() in ("cifar10", "cifar-10") and not Path(path).exists()
+    return str(path).lower() in NAMED and not Path(path).exists()
 
 
 @contextmanager

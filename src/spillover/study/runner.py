@@ -61,6 +61,7 @@ def run_study(study: Study, folder: RunFolder, command: str, progress: Progress)
         try:
             with _executor(setup, workspace) as execute:
                 run = Run(workspace, finished, execute, progress, failures)
+                run.notes.extend(filter(None, [setup.data.credit]))
                 claim(folder, started, setup, earlier)
                 plan = labelled(run, Plan(setup, ready_models(run, setup, inspected), pool))
                 screen(plan)

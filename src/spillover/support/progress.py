@@ -1,18 +1,27 @@
 """Progress bars and remarks, on standard error."""
 
+import logging
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
+from functools import wraps
 from time import monotonic
+from typing import ParamSpec, TypeVar
 
 from rich import progress
 from rich.console import Console
 from rich.text import Text
 
 from spillover.support.errors import printable
+from spillover.support.process.sharing import SharedChange
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Advance = Callable[[float], None]
 _SECONDS_BETWEEN_LINES = 30
+_HUBS = "huggingface_hub", "timm"
+_silence, _silent = SharedChange(), threading.Event()
 
 
 def unwatched(_done: float) -> None:
@@ -29,6 +38,9 @@ class Progress:
     @contextmanager
     def bar(self, label: str, total: float) -> Iterator[Advance]:
         """Show a bar with the time left. In a log, where bars cannot move, lines say the same."""
+        if self._console.quiet:
+            yield unwatched
+            return
         with progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(bar_width=24),
@@ -55,3 +67,35 @@ class Progress:
             if bars.disable:
                 self.say(f"{label}...")
             yield advance
+
+
+def background_progress() -> Progress:
+    """For work that starts wherever its result is first needed, as a download does."""
+    return Progress(quiet=_silent.is_set())
+
+
+def obeys_quiet(function: Callable[P, T]) -> Callable[P, T]:
+    """While it runs with `quiet=True`, downloads of data and of weights show nothing either."""
+
+    @wraps(function)
+    def wrapped(*arguments: P.args, **options: P.kwargs) -> T:
+        with _silence.made(_hush) if options.get("quiet") else nullcontext():
+            return function(*arguments, **options)
+
+    return wrapped
+
+
+def _hush(undo: ExitStack) -> None:
+    from huggingface_hub import constants, utils
+
+    if _silent.is_set():
+        return
+    _silent.set()
+    undo.callback(_silent.clear)
+    # The user's own choice, by that variable, cannot be overruled.
+    if constants.HF_HUB_DISABLE_PROGRESS_BARS is None and not utils.are_progress_bars_disabled():
+        utils.disable_progress_bars()
+        undo.callback(utils.enable_progress_bars)
+    for logger in map(logging.getLogger, _HUBS):
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)

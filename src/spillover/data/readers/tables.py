@@ -8,7 +8,7 @@ from pathlib import Path
 
 from spillover.data.files import caseless, entries, has_image_suffix, ids_of
 from spillover.data.imageset import ImageSet
-from spillover.data.labels import read_labels
+from spillover.data.labels import Labelling, read_labels
 from spillover.data.readers.columns import column_key
 from spillover.data.readers.rows import Row, read_rows
 from spillover.data.stores import FileStore
@@ -48,16 +48,22 @@ def read_listed(
             raise InputError(
                 f"Lines {lines[path]} and {row.line} of {table} both name {row.file!r}. Keep one."
             )
-    labelling = read_labels(
+    labelling = labels_of(table, rows, label_base, names)
+    root = _root_of_ids(rows, list(lines), finder.root)
+    ids = ids_of([Path(os.path.relpath(path, root)).as_posix() for path in lines])
+    return ImageSet(str(table), ids, *labelling, FileStore.of(lines))
+
+
+def labels_of(
+    table: Path, rows: list[Row], label_base: int | None, names: list[str] | None = None
+) -> Labelling:
+    return read_labels(
         [row.label for row in rows],
         [row.target for row in rows] if any(row.target for row in rows) else None,
         where=lambda index: f"line {rows[index].line} of {table}",
         base=label_base,
         names=names,
     )
-    root = _root_of_ids(rows, list(lines), finder.root)
-    ids = ids_of([Path(os.path.relpath(path, root)).as_posix() for path in lines])
-    return ImageSet(str(table), ids, *labelling, FileStore.of(lines))
 
 
 def _root_of_ids(rows: list[Row], paths: list[Path], root: Path) -> Path:

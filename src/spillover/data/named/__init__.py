@@ -1,0 +1,1 @@
+"""Data that is given by its name, and downloads itself."""
