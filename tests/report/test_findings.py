@@ -19,10 +19,14 @@ def focus_on(folder, noise, **attacks):
 @pytest.mark.parametrize(
     ("noise", "attack", "headline"),
     [
-        (5, 40, "The attack carries over, with 40.0% success"),
-        (38, 40, "Inconclusive: at 40.0% success, the attack cannot be told from random noise"),
-        (0, 0, "Inconclusive: at 0.0% success, the attack cannot be told from random noise"),
-        (40, 5, "The attack succeeds less often than random noise, on 5.0% of images"),
+        (5, 40, "The attack carries over, with 40.0% success against 5.0% for noise"),
+        (38, 40, "Inconclusive: 40.0% success against 38.0% for noise"),
+        (0, 0, "Inconclusive: 0.0% success against 0.0% for noise"),
+        (
+            40,
+            5,
+            "The attack does worse than its control, with 5.0% success against 40.0% for noise",
+        ),
     ],
 )
 def test_the_headline_follows_the_test_against_noise(tmp_path, noise, attack, headline):

@@ -34,16 +34,17 @@ def finding(run: ReportedRun) -> Finding:
 
 def _headline(run: ReportedRun) -> str:
     rate = f"{percent(run.strongest.success_rate)}%"
-    noise = _comparison(run, NOISE)
-    if noise is None:
-        return f"The strongest attack succeeds on {rate} of images"
+    noise, control = _comparison(run, NOISE), _mean_of(run, NOISE)
+    if noise is None or control is None:
+        return f"The strongest attack succeeds on {rate} of images, with no noise control"
+    rates = f"{rate} success against {percent(control.success_rate)}% for noise"
     if noise.verdict == "higher":
-        return f"The attack carries over, with {rate} success"
+        return f"The attack carries over, with {rates}"
     if len(_targets_beyond_noise(run)):
-        return f"The attack carries over to some targets only, with {rate} success overall"
+        return f"The attack carries over to some targets only; overall, it has {rates}"
     if noise.verdict == "lower":
-        return f"The attack succeeds less often than random noise, on {rate} of images"
-    return f"Inconclusive: at {rate} success, the attack cannot be told from random noise"
+        return f"The attack does worse than its control, with {rates}"
+    return f"Inconclusive: {rates}"
 
 
 def _strongest(run: ReportedRun) -> Iterator[str]:
@@ -73,12 +74,11 @@ def _white_box(run: ReportedRun) -> Iterator[str]:
 
 
 def _against_controls(run: ReportedRun) -> Iterator[str]:
-    means = where(run.means, surrogate=run.attack.surrogate, eps=run.eps)
     for control, words in [
         (NOISE, "Random noise of the same size"),
         (shuffled(run.attack.attack), "The same perturbations, moved to other images,"),
     ]:
-        rate = highest(where(means, attack=control), "success_rate")
+        rate = _mean_of(run, control)
         if rate and (row := _comparison(run, control)):
             yield f"{words} reached {percent(rate.success_rate)}%: {margin(row, 'the attack')}."
 
@@ -134,6 +134,11 @@ def margin(row: Any, subject: str) -> str:
         return f"{subject} is measurably {'ahead' if row.difference > 0 else 'behind'} ({size})"
     corrected = " once the number of comparisons is allowed for" if row.p_value < ALPHA else ""
     return f"the difference is inconclusive{corrected} ({size})"
+
+
+def _mean_of(run: ReportedRun, control: str) -> Any:
+    means = where(run.means, surrogate=run.attack.surrogate, eps=run.eps, attack=control)
+    return highest(means, "success_rate")
 
 
 def _comparison(run: ReportedRun, other: str) -> Any:
