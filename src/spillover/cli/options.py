@@ -11,7 +11,9 @@ StudyFile = Annotated[
     str | None, Argument(metavar="[STUDY.toml | PRESET | manifest.json]", show_default=False)
 ]
 Out = Annotated[Path, Option(metavar="DIR", help="The run folder.")]
-Data = Annotated[str | None, Option(metavar="PATH", help="The images to attack, with labels.")]
+Data = Annotated[
+    str | None, Option(metavar="PATH", help="The images to attack: a path, nips2017 or cifar10.")
+]
 Train = Annotated[str | None, Option(metavar="PATH", help="Images to fit and fine-tune on.")]
 Surrogates = Annotated[Names, Option("--surrogate", metavar="M", help="A network to craft on.")]
 Targets = Annotated[Names, Option("--target", metavar="M", help="A model to score.")]
