@@ -36,10 +36,10 @@ def test_the_demo_shows_an_attack_that_transfers(spillover, tmp_path):
     status, output, _ = spillover("demo")
     table = pd.read_csv(tmp_path / "runs" / "demo" / "results.csv").set_index(["attack", "target"])
     assert status == 0
-    assert "ft-mi-fgsm" in output
+    assert re.search(r"The attack carries over, with .*% success against .*% for noise", output)
     assert table.clean_accuracy.min() > 0.9
-    success = table.success_rate
-    assert success["mi-fgsm", "small-cnn-deep"] > success["noise", "small-cnn-deep"]
+    lead = table.success_rate["affine+tim"] - table.success_rate["noise"]
+    assert lead[["retrained-cnn", "deeper-cnn"]].min() > 0.3
 
 
 def test_the_reports_command_repeats_the_run(spillover, photos, tmp_path):

@@ -52,7 +52,7 @@ def _spillover(
 
 @command()
 def demo(out: opt.Out = Path("runs/demo")) -> None:
-    """Attack small networks and HOG classifiers on bundled digits. Nothing is downloaded."""
+    """Fool three small models that the attack never saw, on bundled digits, with no download."""
     from spillover.cli.demo import demo_study
 
     typed = shlex.join(["spillover", "demo", "--out", str(out)])
