@@ -28,6 +28,11 @@ def _about_the_run(run: ReportedRun) -> Iterator[str]:
             f"The images are model-labelled: the clean predictions of {model} stand in for labels. "
             "Rates measure disagreement with that model, not with the truth."
         )
+    for (surrogate, target), families in run.kin.items():
+        yield (
+            f"{target} and the surrogate {surrogate} both have a {listed(families)} encoder, so "
+            "success on it overstates transfer to other kinds of model."
+        )
     if missing := run.outcomes.unusable_cells:
         yield f"Left out for lack of clean or attacked predictions: {counted(missing, 'cell')}."
 

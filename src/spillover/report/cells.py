@@ -13,6 +13,7 @@ PAIRED = (
     "Differences are in points, on the same images, with 95% intervals. One is inconclusive "
     "unless p < 0.05 after Holm's correction."
 )
+KIN = "† The target's encoder is of the same family as the surrogate's, which eases transfer."
 
 
 def from_lines(

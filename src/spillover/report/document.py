@@ -17,10 +17,16 @@ class Cell(NamedTuple):
     white_box: bool = False
     heat: float | None = None
     """From 0 to 1, where the cell is part of a heat map."""
+    kin: bool = False
+    """Whether the target's encoder is of the surrogate's family."""
+
+    @property
+    def mark(self) -> str:
+        return "*" if self.white_box else "†" if self.kin else ""
 
     @property
     def text(self) -> str:
-        return f"{self.value}*" if self.white_box else self.value
+        return self.value + self.mark
 
 
 class Heading(NamedTuple):
@@ -41,6 +47,10 @@ class Table:
     """The same for the columns, where the table may be turned on its side."""
     secondary: bool = False
     """Whether a page may fold it away."""
+
+    @property
+    def marks_kin(self) -> bool:
+        return any(cell.kin for line in self.cells for cell in line)
 
     def upright(self, most_columns: int) -> Self:
         """The table on its side, if it has too many columns and would then have fewer."""

@@ -8,7 +8,7 @@ from typing import Any
 from spillover.analysis.outcomes import Condition
 from spillover.analysis.results import Results
 from spillover.analysis.statistics import mean_rate
-from spillover.report.cells import ATTACKS_BY_SURROGATE, mark_best, passes_in_words, rate_cell
+from spillover.report.cells import ATTACKS_BY_SURROGATE, KIN, mark_best, passes_in_words, rate_cell
 from spillover.report.document import Cell, Heading, Table
 from spillover.report.formats import latex
 from spillover.report.outline import sections
@@ -68,6 +68,8 @@ class Paper:
         caption = f"{run.success}{', with its 95% interval' if intervals else ''}; n = {sizes}."
         if any(cell.white_box for line in cells for cell in line):
             caption += " * Crafted on this model, and left out of the mean."
+        if any(cell.kin for line in cells for cell in line):
+            caption += f" {KIN}"
         sets = where(run.results.distances, eps=eps).query("dead_gradients > 0")
         failed = set(zip(sets.surrogate, sets.attack, strict=True))
         if dead := [row.attack for row in lines if (row.surrogate, row.attack) in failed]:
@@ -129,7 +131,8 @@ class Paper:
             return Cell(MISSING)
         rate, low, high, _ = mean_rate(hits, trials)
         white_box = column in targets and column not in black_box
-        return rate_cell(rate, low, high)._replace(heat=rate, white_box=white_box)
+        kin = row.attack != NOISE and (row.surrogate, column) in self._run.kin
+        return rate_cell(rate, low, high)._replace(heat=rate, white_box=white_box, kin=kin)
 
 
 def _chosen(kind: str, wanted: Names, present: Iterable[str]) -> list[str]:

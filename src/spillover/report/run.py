@@ -88,6 +88,18 @@ class ReportedRun:
         return rows[~rows.attack.isin([attack.attack for attack in self.outcomes.queries])]
 
     @cached_property
+    def kin(self) -> dict[tuple[str, str], list[str]]:
+        """The families of encoders that a surrogate shares with a black-box target, if any."""
+        families = {model.name: set(model.families) for model in self.manifest.models}
+        cells = self.outcomes.cells
+        return {
+            pair: sorted(shared)
+            for pair in dict.fromkeys(zip(cells.surrogate, cells.target, strict=True))
+            if pair not in self.outcomes.white_box
+            and (shared := families.get(pair[0], set()) & families.get(pair[1], set()))
+        }
+
+    @cached_property
     def pooled(self) -> dict[tuple[Condition, str], Any]:
         """The rows of `seeds`, by condition and target."""
         return {(condition_of(row), row.target): row for row in self.results.seeds.itertuples()}

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from spillover.models.ensemble import Ensemble
+from spillover.sources.encoders.embed import EmbedSource
+from spillover.sources.encoders.zero_shot import ZeroShotSource
 from spillover.sources.endpoints.source import EndpointSource
 from spillover.sources.interface import Source
 from spillover.sources.kinds.ensemble import Joined
@@ -22,6 +24,8 @@ from spillover.support.specs import split_members, split_settings
 from spillover.support.user_code.neighbours import forget_neighbours
 
 KINDS: list[type[Source]] = [
+    ZeroShotSource,
+    EmbedSource,
     EndpointSource,
     HogSource,
     PluginSource,

@@ -1,7 +1,7 @@
 """Looking a model over before any long work: what it is, and how its classes meet the data's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -11,7 +11,7 @@ from spillover.models.copies.recording import NoCopy
 from spillover.models.hubs.architectures import imagenet_classes
 from spillover.models.network import size_of
 from spillover.models.surrogate import Surrogate
-from spillover.sources.interface import Model, Source, Trainer
+from spillover.sources.interface import Material, Model, Source, Trainer
 from spillover.sources.matched import MatchedModel, Untrained
 from spillover.sources.record import ModelRecord
 from spillover.support.errors import InputError, blaming_the_model
@@ -26,6 +26,7 @@ class Inspector:
     """One of the study's images, on the CPU."""
     can_train: bool
     training_images: int = 0
+    material: Material = field(default_factory=Material)
 
     def inspect(
         self, name: str, source: Source, attacks: Sequence[Recipe] = (), loaded: Model | None = None
@@ -38,6 +39,7 @@ class Inspector:
         if trainer and (source.needs_training or not trainer.pretrained):
             return self.untrained(name, trainer, attacks)
 
+        source = source.for_data(self.classes, self.sample, self.material)
         model = loaded or source.load()
         if model.refusal and trainer:
             return self.untrained(name, trainer, attacks)

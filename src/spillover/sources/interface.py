@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -85,6 +86,10 @@ class Model(ABC):
         """The model, such that it answers an image anew though it was asked about it before."""
         return self
 
+    def encoder(self) -> nn.Module | None:
+        """From images to embeddings, if a study should measure how far those move."""
+        return None
+
     def weights(self) -> str | None:
         """A hash of a network's weights."""
         return None
@@ -120,6 +125,20 @@ class Conventions(NamedTuple):
 
         others = {other: source_of(other) for other in map(completed, usual[1]) if other != spec}
         return cls(completed(usual[0]), others) if others else None
+
+
+@dataclass(frozen=True)
+class Material:
+    """What a model without classes of its own can be made from. Images have the study's size."""
+
+    train: ScannedImages | None = None
+    data: ImageSet | None = None
+    scored: ScannedImages | None = None
+    """Those of the data that the study uses."""
+    label: Callable[[ImageSet], NDArray[np.int64]] | None = None
+    """Stands in for the labels of data that has none."""
+    device: str | None = None
+    progress: Progress = field(default_factory=lambda: Progress(quiet=True))
 
 
 class Source(ABC):
@@ -163,6 +182,18 @@ class Source(ABC):
     def begin(self, folder: Path | None, progress: Progress) -> "Source":
         """Ready for one command, which has locked its run folder if it has one."""
         return self
+
+    def for_data(self, classes: Classes, sample: Tensor, material: Material) -> "Source":
+        """Ready to load, if it takes its classes from the data. `classes` may be empty."""
+        return self
+
+    def finds_originals(self, *, has_train: bool) -> bool:
+        """Whether it answers with one of the data's images, and so knows no class itself."""
+        return False
+
+    def as_classes(self, answers: NDArray[np.int64], ids: Sequence[str]) -> NDArray[np.int64]:
+        """Its classifier's answers about these images, as indices of its classes."""
+        return answers
 
     def conventions(self) -> Conventions | None:
         """None if there is nothing to guess."""

@@ -19,6 +19,12 @@ class ModelRecord(Record):
     input_size: tuple[int, int]
     families: list[str] = []
     """Those of the pretrained encoders inside it, such as SigLIP."""
+    gallery: Literal["classes", "originals"] | None = None
+    """What an encoder looks for among a gallery's images."""
+    gallery_size: int | None = None
+    template: str | None = None
+    """A zero-shot model's prompt."""
+    prompts: int | None = None
     training: str | None = None
     """How the study trained or fitted it, in words."""
     architecture: str | None = None

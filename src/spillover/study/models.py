@@ -21,7 +21,8 @@ from spillover.study.store.manifest import NO_DEFENCE
 from spillover.study.units.answers import as_it_answers_now
 from spillover.study.units.executors import Work
 from spillover.study.units.fit import FitUnit
-from spillover.study.units.labelling import labelled_by
+from spillover.study.units.labelling import labelled_by, labels_by
+from spillover.study.units.shifts import shift_measures
 from spillover.support.errors import InputError, ModelError
 from spillover.support.user_code.faults import Failure
 
@@ -85,18 +86,36 @@ def _trained(run: Run, setup: Setup, inspected: Mapping[str, MatchedModel | Untr
 
 
 def labelled(run: Run, plan: Plan) -> Plan:
-    """With the first surrogate's answers in place of labels, if the data has none."""
-    setup, name = plan.setup, next(iter(plan.setup.study.named_surrogates))
-    if setup.data.labelled:
-        return plan
-    if name not in plan.models:
+    """With all that the models add to a plan: labels if the data has none, and their measures."""
+    if plan.setup.labeller:
+        plan = _with_labels(run, plan, plan.setup.labeller)
+    models = [plan.models[name] for name in plan.setup.study.models if name in plan.models]
+    measures = plan.setup.measures | shift_measures(models, run.workspace)
+    return replace(plan, setup=replace(plan.setup, measures=measures))
+
+
+def _with_labels(run: Run, plan: Plan, name: str) -> Plan:
+    setup, models = plan.setup, plan.models
+    if name not in models:
         raise ModelError(f"{name} failed: {run.failures[name]}.")
     run.progress.say(f"The images have no labels, so {name}'s predictions stand in for them.")
     label = partial(
-        labelled_by, plan.models[name], workspace=run.workspace, targeted=setup.study.targeted
+        labelled_by, models[name], workspace=run.workspace, targeted=setup.study.targeted
     )
-    setup = replace(setup, images=label(setup.images))
-    return replace(plan, setup=setup, pool=plan.pool and label(plan.pool))
+    images, pool = label(setup.images), plan.pool and label(plan.pool)
+    others = partial(labels_by, models[name], run.workspace)
+    material = replace(setup.material, scored=images, label=others)
+    setup = replace(setup, images=images, material=material)
+    # A gallery of the data's own images can be sorted into classes only now.
+    sorted_anew = {
+        one: setup.inspect(one, source)
+        for one, source in setup.sources.items()
+        if one in models and source.finds_originals(has_train=setup.train is not None)
+    }
+    if sorted_anew:
+        singles = {one: models[one] for one in setup.sources if one in models}
+        models = ready_models(run, setup, singles | sorted_anew)
+    return replace(plan, setup=setup, models=models, pool=pool)
 
 
 def screen(plan: Plan) -> None:
@@ -104,10 +123,9 @@ def screen(plan: Plan) -> None:
     setup = plan.setup
     data = setup.data.resized(setup.size)
     images = data if data.labelled else setup.images.set
-    labeller = next(iter(setup.study.named_surrogates), None)
     for name, model in plan.models.items():
-        # The first surrogate's answers stand in for missing labels, and cannot vouch for itself.
-        check_single_label(name, model.source, data if name == labeller else images)
+        # The model whose answers stand in for missing labels cannot vouch for itself.
+        check_single_label(name, model.source, data if name == setup.labeller else images)
         check_convention(model, images)
 
 

@@ -43,6 +43,8 @@ class Architecture:
     """Whether a timm or torchvision network resizes and crops as its library does."""
     single_label: bool = False
     checkpoint: str | None = None
+    needs_classifier: bool = True
+    """False for a timm network whose embeddings are wanted."""
 
     def build(self) -> Network:
         if self.checkpoint:
@@ -85,12 +87,17 @@ class Architecture:
         except RuntimeError:
             tagged = timm.list_pretrained(self.name.partition(".")[0] + ".*")
             raise unknown("model", self.name, tagged) from None
-        if config and not self.classes and not timm_has_classifier(config):
+        if (
+            config
+            and self.needs_classifier
+            and not self.classes
+            and not timm_has_classifier(config)
+        ):
             return Headless(self.name, config.input_size[1:])
         options: dict[str, Any] = {"num_classes": self.classes}
         if self.size and config and config.fixed_input_size:
             options["img_size"] = self.size
-        with self._downloading():
+        with downloading(self.name):
             backbone: Any = timm.create_model(self.name, pretrained=self.pretrained, **options)
         used = backbone.pretrained_cfg
         subset = infer_imagenet_subset(backbone) if backbone.num_classes else None
@@ -111,7 +118,7 @@ class Architecture:
         # These two build differently with and without weights unless told otherwise.
         inception = name in ("googlenet", "inception_v3")
         options = {"transform_input": True, "aux_logits": True, "init_weights": False}
-        with self._downloading():
+        with downloading(self.name):
             backbone = torchvision.models.get_model(
                 name, weights=weights if self.pretrained else None, **(options if inception else {})
             )
@@ -133,8 +140,8 @@ class Architecture:
     def _from_hugging_face(self, name: str) -> Network:
         if self.config is not None:
             return Network(hugging_face.rebuilt(self.config))
-        with self._downloading():
-            checkpoint = hugging_face.Checkpoint(name)
+        with downloading(self.name):
+            checkpoint = hugging_face.ClassifierCheckpoint(name)
             if self.classes:
                 backbone = checkpoint.with_head(self.pretrained, self.classes)
             else:
@@ -142,33 +149,42 @@ class Architecture:
             processor = checkpoint.processor()
         if backbone is None:
             return Headless(self.name, output_size(processor))
-        colours, labels = colours_of(processor), backbone.config.id2label
-        return Network(
-            backbone,
-            input_size=output_size(processor),
-            mean=colours.mean,
-            std=colours.std,
-            classes=_labelled_classes([labels[index] for index in range(len(labels))]),
-            processor=processor,
-        )
+        labels = backbone.config.id2label
+        classes = _labelled_classes([labels[index] for index in range(len(labels))])
+        return processed(backbone, processor, classes)
 
-    @contextmanager
-    def _downloading(self) -> Iterator[None]:
-        try:
-            yield
-        except (InputError, AssertionError):
-            # The latter is how an architecture refuses a size.
-            raise
-        except Exception as error:
-            if self.name.startswith("hf:") and Path(self.name.removeprefix("hf:")).is_dir():
-                raise InputError(
-                    f"Could not build the model {self.name} ({describe(error)[:300]}). Name a "
-                    "folder that `save_pretrained` wrote."
-                ) from error
+
+@contextmanager
+def downloading(name: str) -> Iterator[None]:
+    """Turn a library's failure to fetch or build this model into an `InputError`."""
+    try:
+        yield
+    except (InputError, AssertionError):
+        # The latter is how an architecture refuses a size.
+        raise
+    except Exception as error:
+        if name.startswith("hf:") and Path(name.removeprefix("hf:")).is_dir():
             raise InputError(
-                f"Could not download or build the model {self.name} ({describe(error)[:300]}). "
-                "Check its name and the connection, or choose another model."
+                f"Could not build the model {name} ({describe(error)[:300]}). Name a folder that "
+                "`save_pretrained` wrote."
             ) from error
+        raise InputError(
+            f"Could not download or build the model {name} ({describe(error)[:300]}). Check its "
+            "name and the connection, or choose another model."
+        ) from error
+
+
+def processed(backbone: nn.Module, processor: Processor, classes: Classes | None) -> Network:
+    """The backbone behind a copy of its own image processor."""
+    colours = colours_of(processor)
+    return Network(
+        backbone,
+        input_size=output_size(processor),
+        mean=colours.mean,
+        std=colours.std,
+        classes=classes,
+        processor=processor,
+    )
 
 
 @cache

@@ -27,7 +27,9 @@ class Headless(Network):
         return InputError(
             f"{self.name} has no classifier: its checkpoint holds no trained layer that scores "
             "classes, so its answers would mean nothing. Name a checkpoint that was trained to "
-            "classify, or fine-tune this one with --train or `spillover train`."
+            "classify, or fine-tune this one with --train or `spillover train`. To study the "
+            f"encoder as it is, name it as embed:{self.name.removeprefix('hf:')}, or with "
+            "zero-shot: if it reads text too."
         )
 
 

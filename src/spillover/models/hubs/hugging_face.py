@@ -10,7 +10,7 @@ import timm
 from spillover.models.hubs.headless import timm_has_classifier
 from spillover.models.outputs import SINGLE_LABEL, multi_label
 from spillover.models.preparation.processors import Processor
-from spillover.support.errors import InputError, import_extra
+from spillover.support.errors import InputError, describe, import_extra
 
 _SAFELY = {"trust_remote_code": False}
 _NO_BAR = {"disable": True}
@@ -24,15 +24,31 @@ def rebuilt(stored: dict[str, Any]) -> Any:
 
 
 class Checkpoint:
+    """None of the code that it may come with is run."""
+
     def __init__(self, name: str) -> None:
         self._name, self._library = name, import_extra("transformers", "hf")
-        self._config = self._library.AutoConfig.from_pretrained(name, **_SAFELY)
+        with _quietly(self._library.logging):
+            self._config = self._library.AutoConfig.from_pretrained(name, **_SAFELY)
         self._wraps_timm = self._config.model_type == "timm_wrapper"
-        if type(self._config) not in self._library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
-            raise InputError(
-                f"hf:{name} has no classifier: transformers cannot classify images with a "
-                f"{self._config.model_type} model. Name a checkpoint that was trained to classify."
+
+    def _loaded(self, models: Any, **options: Any) -> tuple[Any, set[str]]:
+        """The model, and the weights that it lacks and transformers fills with random numbers."""
+        with _quietly(self._library.logging):
+            model, report = models.from_pretrained(
+                self._name, config=self._config, output_loading_info=True, **options, **_SAFELY
             )
+        return model.float(), set(report["missing_keys"]) & dict(model.named_parameters()).keys()
+
+    def tokenizer(self) -> Any:
+        try:
+            with _quietly(self._library.logging):
+                return self._library.AutoTokenizer.from_pretrained(self._name, **_SAFELY)
+        except ImportError as error:
+            raise InputError(
+                f"The tokenizer of {self._name} needs a package ({describe(error)[:90]}...). For "
+                "SigLIP's, run pip install sentencepiece protobuf"
+            ) from error
 
     def processor(self) -> Processor:
         if self._wraps_timm:
@@ -49,6 +65,16 @@ class Checkpoint:
             ) from error
         return Processor.of_transformers(own, getattr(self._config, "num_channels", 3) == 1)
 
+
+class ClassifierCheckpoint(Checkpoint):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        if type(self._config) not in self._library.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+            raise InputError(
+                f"hf:{name} has no classifier: transformers cannot classify images with a "
+                f"{self._config.model_type} model. Name a checkpoint that was trained to classify."
+            )
+
     def as_published(self, pretrained: bool, single_label: bool) -> Any:
         """The model with its own head, or None if it has none."""
         config = self._config
@@ -62,8 +88,7 @@ class Checkpoint:
         if not config.num_labels or (self._wraps_timm and self._has_timms_embedding()):
             return None
         model, missing = self._model(pretrained, ignore_mismatched_sizes=False)
-        # Transformers fills what a checkpoint lacks with random numbers.
-        return None if missing & dict(model.named_parameters()).keys() else model
+        return None if missing else model
 
     def with_head(self, pretrained: bool, classes: int) -> Any:
         self._config.num_labels, self._config.problem_type = classes, None
@@ -73,11 +98,7 @@ class Checkpoint:
         models = self._library.AutoModelForImageClassification
         if not pretrained:
             return models.from_config(self._config, **_SAFELY).float(), set()
-        with _quietly(self._library.logging):
-            model, report = models.from_pretrained(
-                self._name, config=self._config, output_loading_info=True, **options, **_SAFELY
-            )
-        return model.float(), set(report["missing_keys"])
+        return self._loaded(models, **options)
 
     def _has_timms_embedding(self) -> bool:
         """Whether it is one of timm's own checkpoints without a classifier, and unchanged."""

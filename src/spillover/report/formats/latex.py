@@ -32,6 +32,7 @@ _SYMBOLS = (
     | {"<": "$<$", ">": "$>$", "|": "$|$", '"': r"\texttt{\char34}", "`": r"\`{}"}
     | {"–": "--", "—": "---", "−": "$-$", "\u2018": "{`}", "\u2019": "'", "“": "``", "”": "''"}
     | {"ε": r"$\varepsilon$", "∞": r"$_\infty$", "±": r"$\pm$", "×": r"$\times$"}
+    | {"†": r"$\dagger$"}
     | {"ß": r"\ss{}", "æ": r"\ae{}", "Æ": r"\AE{}", "œ": r"\oe{}", "Œ": r"\OE{}"}
     | {"ø": r"\o{}", "Ø": r"\O{}", "ł": r"\l{}", "Ł": r"\L{}", "\u0131": r"\i{}"}
 )
@@ -170,6 +171,8 @@ def _cell(cell: Cell) -> str:
     value = rf"\textbf{{{escape(cell.value)}}}" if cell.best else escape(cell.value)
     if cell.white_box:
         value += "$^*$"
+    elif cell.kin:
+        value += r"$^\dagger$"
     details = "".join(rf"\spilloverdetail{{{escape(detail)}}}" for detail in cell.details)
     return rf"\spilloverstack{{{value}{details}}}" if details else value
 

@@ -61,5 +61,4 @@ def _lines(table: Table) -> Iterator[str]:
 def _cell(cell: Cell) -> str:
     value = f"**{escape(cell.value)}**" if cell.best else escape(cell.value)
     details = f" ({escape('; '.join(cell.details))})" if cell.details else ""
-    star = r"\*" if cell.white_box else ""
-    return value + star + details
+    return value + cell.mark.replace("*", r"\*") + details

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
+import pandas as pd
+
 from spillover.analysis.rates import SUCCESS
 from spillover.report.cells import ATTACKS_BY_SURROGATE, filled, from_lines
 from spillover.report.document import Cell, Heading, Section, Table
@@ -12,23 +14,55 @@ from spillover.report.plotting.series import MEAN_SUCCESS, curves, histograms
 from spillover.report.run import ReportedRun, where
 from spillover.report.sections.cost import attack_series, key_to
 from spillover.study.store.folder import DISTANCES
+from spillover.study.store.manifest import cosine_shift, is_cosine_shift
 from spillover.support.wording import number
 from spillover.threats.budgets import budget
 from spillover.threats.catalogue import threat_of
 
 
 def section(run: ReportedRun) -> Section:
-    tables = filled([_distance_table(run, eps) for eps in run.budgets])
+    tables = filled([make(run, eps) for make in (_distance_table, _shifts) for eps in run.budgets])
     return Section(
         "Perturbation size", charts=[*_success_by_visibility(run), *_similarity(run)], tables=tables
     )
 
 
+def _measures_of_visibility(run: ReportedRun) -> list[str]:
+    return [name for name in run.manifest.measures if not is_cosine_shift(name)]
+
+
+def _shifts(run: ReportedRun, eps: float) -> Table:
+    models = [m for m in run.manifest.models if cosine_shift(m.name) in run.manifest.measures]
+    images = where(run.results.image_distances, eps=eps) if models else run.results.distances[:0]
+    sets = dict(list(images.groupby(["surrogate", "attack"], observed=True, sort=False)))
+    return from_lines(
+        f"Cosine shift of the embeddings {run.at(eps)}",
+        run.labelled(
+            "1 − the cosine between an image's embeddings when clean and when changed: the mean, "
+            "with the least and the most below."
+        ),
+        ATTACKS_BY_SURROGATE,
+        [Heading(attack, surrogate) for surrogate, attack in sets],
+        [
+            {
+                f"{m.name} (gallery of {m.gallery_size:,})": _shift(rows[cosine_shift(m.name)])
+                for m in models
+            }
+            for rows in sets.values()
+        ],
+        secondary=eps != run.eps,
+    )
+
+
+def _shift(values: pd.Series) -> Cell:
+    mean, least, most = (number(x, ".3f") for x in values.agg(["mean", "min", "max"]))
+    return Cell(mean, (f"{least} to {most}",) if values.notna().any() else ())
+
+
 def _distance_table(run: ReportedRun, eps: float) -> Table:
     sets = where(run.results.distances, eps=eps)
-    means = sets.groupby(["surrogate", "attack"], sort=False)[
-        [*DISTANCES, *run.manifest.measures]
-    ].mean()
+    measures = _measures_of_visibility(run)
+    means = sets.groupby(["surrogate", "attack"], sort=False)[[*DISTANCES, *measures]].mean()
     return from_lines(
         f"Size of the perturbations {run.at(eps)}",
         run.labelled("Means over images. L2 takes pixels from 0 to 1."),
@@ -41,7 +75,7 @@ def _distance_table(run: ReportedRun, eps: float) -> Table:
                 "PSNR (dB)": Cell(number(row.psnr, ".1f")),
                 "SSIM": Cell(number(row.ssim, ".3f")),
                 "cosine": Cell(number(row.cosine, ".4f")),
-                **{name: Cell(number(row[name], ".4g")) for name in run.manifest.measures},
+                **{name: Cell(number(row[name], ".4g")) for name in measures},
             }
             for _, row in means.iterrows()
         ],
@@ -55,12 +89,13 @@ def _success_by_visibility(run: ReportedRun) -> Iterator[Chart]:
     if len(attacks) < 2:
         return
     sizes = run.results.distances.assign(ssim=1 - run.results.distances.ssim)
-    for position, measure in enumerate(run.manifest.measures or ["ssim"], 1):
+    measures = _measures_of_visibility(run)
+    for position, measure in enumerate(measures or ["ssim"], 1):
         means = sizes.groupby(key)[measure].mean().rename("visibility")
         placed = attacks[[*key, *SUCCESS]].join(means, on=key).dropna()
         if not (series := attack_series(run, placed, "visibility")):
             continue
-        name = measure if run.manifest.measures else "1 − SSIM"
+        name = measure if measures else "1 − SSIM"
         draw = partial(curves, panels={"": series}, ticks={}, axis_labels=(name, MEAN_SUCCESS))
         caption = f"Success against visibility, by {name}, at each budget. {key_to(series)}"
         yield chart(run, "visibility" if position == 1 else f"visibility-{position}", caption, draw)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from spillover.report.document import Section
 from spillover.report.run import ReportedRun
+from spillover.sources.record import ModelRecord
 from spillover.study.store.manifest import NO_DEFENCE
 from spillover.support.wording import counted, listed
 from spillover.threats.budgets import budget
@@ -36,10 +37,28 @@ def _threat_model(run: ReportedRun) -> Iterator[tuple[str, str]]:
     if manifest.overlap:
         images += f" Left out because a model was fitted on them: {manifest.overlap:,}."
     yield "Images", run.labelled(images)
+    if answers := " ".join(filter(None, map(_how_it_answers, manifest.models))):
+        yield "Encoders", answers
     if defences := _all(name for name in run.defences if name != NO_DEFENCE):
         yield "Defences", defences
     if seeds := _all(map(str, cells.seed.unique())):
         yield "Seeds", seeds
+
+
+def _how_it_answers(model: ModelRecord) -> str | None:
+    if model.template:
+        return f"{model.name} chooses among {model.prompts:,} prompts: “{model.template}”"
+    if model.gallery == "classes":
+        return (
+            f"{model.name} answers with the class of its nearest neighbour in a gallery of "
+            f"{model.gallery_size:,} training images."
+        )
+    if model.gallery == "originals":
+        return (
+            f"{model.name} is right if it finds the image's own original in a gallery of "
+            f"{model.gallery_size:,} clean images."
+        )
+    return None
 
 
 def _access(run: ReportedRun) -> Iterator[str]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from spillover.analysis.outcomes import Condition
 from spillover.report.cells import (
+    KIN,
     accuracy_cell,
     filled,
     from_lines,
@@ -69,7 +70,7 @@ def _transfer_table(run: ReportedRun, eps: float, defence: str) -> Table:
     if not means:
         title = f"Controls (%) {run.at(eps, defence)}" if eps else "Clean accuracy (%)"
         return replace(grid, title=title, caption=run.labelled(caption))
-    caption += f" {_star(run)}, which is left out of the transfer mean."
+    caption += f" {_star(run)}, which is left out of the transfer mean.{_dagger(grid)}"
     cells = [
         [*line, _success(means[row], None) if row in means else Cell()]
         for row, line in zip(grid.rows, grid.cells, strict=True)
@@ -87,11 +88,12 @@ def _transfer_table(run: ReportedRun, eps: float, defence: str) -> Table:
 
 
 def _accuracy_table(run: ReportedRun, eps: float) -> Table:
+    grid = _grid(run, eps, run.defence, lambda row, _: accuracy_cell(row))
     caption = f"The share of all images classified right, with its 95% interval. {_star(run)}."
     return replace(
-        _grid(run, eps, run.defence, lambda row, _: accuracy_cell(row)),
+        grid,
         title=f"Accuracy (%) {run.at(eps, run.defence)}",
-        caption=run.labelled(caption),
+        caption=run.labelled(caption + _dagger(grid)),
         secondary=True,
     )
 
@@ -99,9 +101,9 @@ def _accuracy_table(run: ReportedRun, eps: float) -> Table:
 def _seed_table(run: ReportedRun, eps: float) -> Table:
     caption = f"The mean ± the standard deviation of the seeds' success rates. {_star(run)}."
     return replace(
-        _grid(run, eps, run.defence, _spread),
+        grid := _grid(run, eps, run.defence, _spread),
         title=f"Spread over seeds (%) {run.at(eps, run.defence)}",
-        caption=run.labelled(caption),
+        caption=run.labelled(caption + _dagger(grid)),
         secondary=True,
     )
 
@@ -109,6 +111,10 @@ def _seed_table(run: ReportedRun, eps: float) -> Table:
 def _star(run: ReportedRun) -> str:
     access = "White-box or by queries" if run.outcomes.queries else "White-box"
     return f"* {access}: the images were crafted on this model"
+
+
+def _dagger(table: Table) -> str:
+    return f" {KIN}" if table.marks_kin else ""
 
 
 def _grid(run: ReportedRun, eps: float, defence: str, show: Callable[[Any, Any], Cell]) -> Table:
@@ -126,8 +132,9 @@ def _grid(run: ReportedRun, eps: float, defence: str, show: Callable[[Any, Any],
         row = run.pooled.get((noise if heading.name == NOISE else attack, clean_row.target))
         if row is None:
             return Cell(MISSING)
-        white_box = (heading.group, row.target) in run.outcomes.white_box
-        return show(row, clean_row)._replace(white_box=white_box)
+        white_box = (pair := (heading.group, row.target)) in run.outcomes.white_box
+        kin = heading.name != NOISE and pair in run.kin
+        return show(row, clean_row)._replace(white_box=white_box, kin=kin)
 
     return Table(
         title="",
@@ -188,13 +195,14 @@ def _transfer_map(run: ReportedRun, table: Table) -> Iterator[Chart]:
         if any(cell.heat is not None for cell in cells)
     ]
     if lines:
+        marks = "* white-box; † same family of encoder" if table.marks_kin else "* white-box"
         draw = partial(
             heat_map,
             heat=np.array([[cell.heat for cell in cells] for _, cells in lines], dtype=float),
             texts=[[cell.text for cell in cells] for _, cells in lines],
             rows=[name for name, _ in lines],
             columns=[column.name for column in table.columns],
-            axis_labels=(f"{table.title}; * white-box", ""),
+            axis_labels=(f"{table.title}; {marks}", ""),
         )
         yield chart(run, "transfer", table.title, draw)
 

@@ -66,6 +66,11 @@ def with_target_labels(data: ImageSet) -> ImageSet:
     return replace(data, target_labels=(data.labels + 1 + offsets) % data.classes.count)
 
 
+def each_its_own_class(data: ImageSet) -> ImageSet:
+    """For a study whose models only look for an image's original."""
+    return data.with_labels(np.arange(len(data)), Classes(len(data), tuple(data.ids)))
+
+
 def of_both(training: Classes, data: Classes) -> Classes:
     """A universal attack may be made from other classes than those that it is scored on."""
     if training.names and data.names:

@@ -1,6 +1,6 @@
 """Everything that can be checked before long work begins."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from spillover.sources.catalogue import (
     parse_source,
 )
 from spillover.sources.inspection import Inspector
-from spillover.sources.interface import Source
+from spillover.sources.interface import Material, Source
 from spillover.sources.matched import MatchedModel, Untrained
 from spillover.sources.size import (
     failure_at_size,
@@ -33,6 +33,7 @@ from spillover.sources.size import (
 )
 from spillover.study.plan.attacks import PlannedAttack, list_attacks
 from spillover.study.plan.images import (
+    each_its_own_class,
     examples_of,
     of_both,
     select,
@@ -80,6 +81,9 @@ class Setup:
     overlap: int
     sample: Tensor
     notes: list[str]
+    labeller: str | None
+    """The model whose answers stand in for labels, if the data has none."""
+    material: Material
 
     @property
     def size(self) -> Size:
@@ -91,7 +95,9 @@ class Setup:
         if name in self.study.named_surrogates:
             attacks += [recipe for extra in EXTRAS.values() for recipe in extra.needs(self.study)]
         can_train = self.train is not None and any(role in self.study.models for role in roles)
-        inspector = Inspector(self.classes, self.sample, can_train, len(self.train or ()))
+        inspector = Inspector(
+            self.classes, self.sample, can_train, len(self.train or ()), self.material
+        )
         found = inspector.inspect(name, source, attacks)
         if isinstance(found, MatchedModel) and name in self.study.deployed:
             return replace(found, deployed=True)
@@ -157,6 +163,9 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
         train = ScannedImages.of(training_set)
     if study.one_per_class and not data.labelled:
         raise InputError(f"{data.source} has no labels, so --one-per-class cannot choose from it.")
+    labeller = None if data.labelled else _labeller(study, sources, ensembles)
+    if not (data.labelled or labeller):
+        data = each_its_own_class(data)
     if data.labelled:
         data = with_target_labels(data) if study.targeted else replace(data, target_labels=None)
     if study.universal and train:
@@ -181,7 +190,11 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
     size = size_for(first, study.size, images.own_sizes)
     images, train = images.resized(size), train and train.resized(size)
     sample = sample_of(images.set, size)
-    classes = data.classes if data.labelled else _classes_to_label_with(first, train, sample)
+    material = Material(train, data.resized(size), images, None, study.device, progress)
+    classes = data.classes
+    if labeller:
+        source = sources[ensembles.get(labeller, [labeller])[0]]
+        classes = _classes_to_label_with(source, sample, material)
     identities = {name: tried(name, defence, size) for name, defence in defences.items()}
     attacks = list_attacks(study, defences)
     notes += _notes_on_twins(attacks) if study.passes else []
@@ -202,17 +215,30 @@ def set_up(study: Study, folder: Path, progress: Progress, held: Sequence[str] =
         overlap,
         sample,
         notes,
+        labeller,
+        material,
     )
 
 
-def _classes_to_label_with(
-    surrogate: Source, train: ScannedImages | None, sample: Tensor
-) -> Classes:
-    if train:
-        return train.set.classes
+def _labeller(
+    study: Study, sources: Mapping[str, Source], ensembles: Mapping[str, list[str]]
+) -> str | None:
+    """The first model that knows classes: as a rule, the first surrogate."""
+    for name in study.models:
+        members, has_train = ensembles.get(name, [name]), study.train is not None
+        able = [one for one in members if not sources[one].finds_originals(has_train=has_train)]
+        if able:
+            return name if able == members else able[0]
+    return None
+
+
+def _classes_to_label_with(surrogate: Source, sample: Tensor, material: Material) -> Classes:
+    if material.train:
+        return material.train.set.classes
     with suppress(NoCopy), blaming_the_model(sparing=NoCopy):
         if not surrogate.needs_training:
-            network = surrogate.load().differentiable(Classes(0), sample)
+            model = surrogate.for_data(Classes(0), sample, material).load()
+            network = model.differentiable(Classes(0), sample)
             classes = frozen_copy(network, sample).classes
             assert classes is not None
             return classes

@@ -24,6 +24,15 @@ def shuffled(attack: str) -> str:
     return f"shuffled({attack})"
 
 
+def cosine_shift(model: str) -> str:
+    """The name of the measure of how far a model's embeddings move."""
+    return f"cosine_shift({model})"
+
+
+def is_cosine_shift(measure: str) -> bool:
+    return measure.startswith(cosine_shift("")[:-1])
+
+
 def all_but(held_out: str) -> str:
     """The name of the ensemble that leaves one surrogate out."""
     return f"all but {held_out}"
@@ -99,7 +108,7 @@ class Manifest(Record):
     studies: list[dict[str, Any]] = []
     """Those commands' settings, with null for each Python object."""
     measures: dict[str, str] = {}
-    """The fingerprint of each further measure of visibility, by its name."""
+    """The fingerprint of each further measure of visibility, and each cosine shift, by its name."""
     size: tuple[int, int]
     """Height and width at which the budget applies."""
     grey: bool = False

@@ -75,6 +75,7 @@ class ScoreUnit:
             with blaming_the_defence(self.defence_name):
                 answers = self.defence.predict(target, pixels, draws, helpers)
         answering = self.helpers[0] if self.helpers else self.target
+        answers = answering.source.as_classes(answers, self.shard.ids)
         predictions = answering.in_data_classes(answers, numbered=not self.workspace.classes.names)
         rows = zip(self.shard.row_keys, predictions.tolist(), strict=True)
         self.workspace.ledger.add(self.job, dict(rows))

@@ -110,6 +110,10 @@ class Workspace:
             give_back_freed_memory()
         return [held[model.name] for model in models]
 
+    def hold(self, name: str, make: Callable[[], Held]) -> Held:
+        """Anything else that should stay loaded until another model is needed."""
+        return _hold((self.run, "other", name), make)
+
     def shards(self, done: Sequence[bool], start: int = 0) -> Iterator[Positions]:
         """The images from `start` still to do, between boundaries that no interruption moves."""
         kind = "cpu" if self.device.type == "cpu" else "gpu"

@@ -1,0 +1,1 @@
+"""Encoders as models: they answer through prompts, or through a gallery of images."""
