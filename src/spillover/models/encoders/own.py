@@ -33,7 +33,7 @@ class Called(nn.Module):
     def __init__(self, function: Function) -> None:
         super().__init__()
         # Copies of this module share a closure, but would copy a method's object.
-        self._call = lambda pixels: function(pixels)
+        self._call: Function = lambda pixels: function(pixels)
 
     def forward(self, images: Tensor) -> Tensor:
         with _one_call_at_a_time:
