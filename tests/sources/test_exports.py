@@ -31,6 +31,7 @@ from spillover.data.classes import Classes
 from spillover.models.copies.recording import NoCopy
 from spillover.models.network import frozen_copy
 from spillover.sources.catalogue import parse_source
+from spillover.sources.inspection import Inspector
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PIXELS, LABELS = tiny.make_images(90)
@@ -204,20 +205,46 @@ def test_an_estimator_opens_without_trust_and_its_twin_fools_it(tmp_path, make, 
     assert fooled(model, twin, labels[:15]) > 0.9
 
 
-@pytest.mark.parametrize("zipmap", [True, False])
-@pytest.mark.parametrize("name", ["linear", "kernel", "mlp"])
-def test_a_file_from_sklearn_onnx_has_gradients(tmp_path, name, zipmap):
-    # In another order than the data's, which only the names tell.
-    names = np.array(["cat", "ant", "bee"])
-    model = ESTIMATORS[name]().fit(ROWS, names[LABELS] if zipmap else LABELS)
-    options = {} if zipmap or name == "kernel" else {"zipmap": False}
+def from_sklearn(tmp_path, model, zipmap):
+    """Some versions never give an SVC a ZipMap, and refuse to be told so."""
+    options = {} if zipmap or isinstance(model[-1], SVC) else {"zipmap": False}
     onnx = to_onnx(model, ROWS[:1].astype(np.float32), options=options, target_opset=21)
-    if zipmap and "ZipMap" not in [node.op_type for node in onnx.graph.node]:
-        pytest.skip("With these versions, an SVC is exported with a plain row of scores.")
     (tmp_path / "m.onnx").write_bytes(onnx.SerializeToString())
-    copy = copy_of(f"{tmp_path / 'm.onnx'}:scale=255", Classes.named(names.tolist()))
-    found = copy(as_floats(PIXELS)).argmax(1).numpy()
-    assert (names[found] if zipmap else found).tolist() == model.predict(ROWS).tolist()
+    return f"{tmp_path / 'm.onnx'}:scale=255"
+
+
+@pytest.mark.parametrize(("named", "zipmap"), [(True, True), (True, False), (False, False)])
+@pytest.mark.parametrize("name", ["linear", "kernel", "mlp"])
+def test_a_file_from_sklearn_onnx_has_gradients(tmp_path, name, named, zipmap):
+    # In another order than the data's, which only the names tell.
+    data = Classes.named(["cat", "ant", "bee"])
+    model = ESTIMATORS[name]().fit(ROWS, np.array(data.names)[LABELS] if named else LABELS)
+    spec = from_sklearn(tmp_path, model, zipmap)
+    matched = Inspector(data, IMAGES[:1], can_train=False).inspect("m", parse_source(spec))
+    found = copy_of(spec, data)(as_floats(PIXELS))[:, matched.outputs].argmax(1).numpy()
+    assert (np.array(data.names)[found] if named else found).tolist() == list(model.predict(ROWS))
+
+
+@pytest.mark.parametrize(
+    ("last", "classes", "output"),
+    [
+        (LogisticRegression(), 3, ""),
+        (LogisticRegression(), 3, ",output=probabilities"),
+        (RandomForestClassifier(9, random_state=0), 3, ""),
+        (SVC(), 2, ""),
+    ],
+)
+def test_names_beside_a_plain_row_of_scores_are_matched(tmp_path, last, classes, output):
+    data = Classes.named(["cat", "ant", "bee"][:classes])
+    names = np.array(data.names)
+    model = make_pipeline(StandardScaler(), last).fit(ROWS, names[LABELS % classes])
+    source = parse_source(from_sklearn(tmp_path, model, zipmap=False) + output)
+    matched = Inspector(data, IMAGES[:1], can_train=False).inspect("m", source)
+    classifier = matched.load().classifier(data, IMAGES[:1])
+    for answers in (classifier.predict(PIXELS), classifier.logits(as_floats(PIXELS)).argmax(1)):
+        found = matched.in_data_classes(np.asarray(answers), numbered=False)
+        assert list(names[found]) == list(model.predict(ROWS))
+    assert matched.load().gives_scores(data, IMAGES[:1]) or isinstance(last, SVC)
 
 
 def test_a_function_of_the_users_own_is_measured_if_it_is_affine():

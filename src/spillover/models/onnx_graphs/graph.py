@@ -67,6 +67,11 @@ class Graph:
             node = self._makers.get(node.inputs[node.inputs[0] in self._constants])
         return Scores(node.inputs[0], labels) if node and node.kind == "ArgMax" else Scores(output)
 
+    def labels_behind(self, output: str) -> list[Any] | None:
+        """The list that this output takes its labels from, even in a graph that cannot be run."""
+        listed = [node.attributes.get("classlabels_strings") for node in self._needed([output])]
+        return next(filter(None, listed), None) or self.scores_behind(output).labels
+
     def fold(self, wanted: str) -> None:
         """Work out what depends on no input, and see that the rest can be run."""
         for node in self._needed([wanted]):

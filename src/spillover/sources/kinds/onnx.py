@@ -71,7 +71,8 @@ class OnnxFile(FileSource):
 
 class _OnnxModel(BoxModel):
     def __init__(self, session: Session) -> None:
-        super().__init__(BlackBox(session, input_size=session.input.size))
+        classes = Classes.named(session.class_names) if session.class_names else None
+        super().__init__(BlackBox(session, session.scores, classes, session.input.size))
         self._session = session
 
     def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:

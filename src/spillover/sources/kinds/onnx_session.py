@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from spillover.models.classifier import to_pixels, trial_images
+from spillover.models.onnx_graphs.graph import Graph
 from spillover.models.outputs import likely_scores
 from spillover.sources.kinds.onnx_outputs import answering_outputs
 from spillover.sources.tensor_input import TensorInput, TensorSettings
@@ -41,6 +42,11 @@ class Session:
             )
         self.input_name, self.input = given.name, TensorInput(given.shape, dtype, settings)
         self._outputs = self._named_outputs(settings.output)
+        self.class_names: list[str] | None = None
+        """The class of each column of scores, if the file answers with names too."""
+        self._beside_names: list[str] = []
+        self._deciding: list[str] | None = None
+        self._prefer_names()
 
     @property
     def output_name(self) -> str:
@@ -49,16 +55,42 @@ class Session:
 
     def __call__(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
         if len(self._outputs) > 1:
-            rows = self._rows(to_pixels(trial_images(pixels.shape[1:3])))
+            rows = self._rows(to_pixels(trial_images(pixels.shape[1:3])), self._outputs)
             if len(found := answering_outputs(rows)) != 1:
                 raise self.doubt()
             self._outputs = found
-        if not (rows := self._rows(pixels)):
+        if not (rows := self._rows(pixels, self._outputs)):
             raise ValueError(
                 f"its output {self._outputs[0]} should hold a label or a row of scores for each "
                 "image"
             )
         return rows[self._outputs[0]]
+
+    def scores(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        """The row of scores that decides the names, or else the answers as they are."""
+        if self._beside_names and self._deciding is None:
+            trials = to_pixels(trial_images(pixels.shape[1:3]))
+            rows, names = self._rows(trials, self._beside_names), np.array(self.class_names)
+            self._deciding = [
+                output
+                for output, row in rows.items()
+                if row.shape[1] == len(names) and np.all(names[row.argmax(1)] == self(trials)[:, 0])
+            ][:1]
+        if not self._deciding:
+            return self(pixels)
+        return self._rows(pixels, self._deciding)[self._deciding[0]]
+
+    def _prefer_names(self) -> None:
+        """Scores alone would not tell which class each column stands for."""
+        outputs = self._session.get_outputs()
+        named = [one.name for one in outputs if one.type == "tensor(string)"]
+        scores = [one for one in outputs if one.type in ("tensor(float)", "tensor(double)")]
+        if len(named) != 1 or not scores:
+            return
+        names = Graph.load(self.path).labels_behind(named[0])
+        if self._settings.output is None:
+            self._outputs, self._beside_names = named, [one.name for one in scores if names]
+        self.class_names = names and list(map(str, names))
 
     def is_named_oddly(self) -> bool:
         return not (self._settings.output or likely_scores(dict.fromkeys(self._outputs, 1)))
@@ -84,21 +116,22 @@ class Session:
             "the top class's confidence will not do."
         )
 
-    def _rows(self, pixels: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
+    def _rows(self, pixels: NDArray[np.uint8], outputs: list[str]) -> dict[str, NDArray[Any]]:
         """Each output that holds a row for each image."""
         batch = self.input.batch or max(_PIXELS_AT_ONCE * 3 // pixels[0].size, 1)
-        parts = [self._run(pixels[start : start + batch]) for start in range(0, len(pixels), batch)]
-        whole = [name for name in self._outputs if all(name in part for part in parts)]
+        parts = [
+            self._run(pixels[start : start + batch], outputs)
+            for start in range(0, len(pixels), batch)
+        ]
+        whole = [name for name in outputs if all(name in part for part in parts)]
         return {name: np.concatenate([part[name] for part in parts]) for name in whole}
 
-    def _run(self, pixels: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
+    def _run(self, pixels: NDArray[np.uint8], outputs: list[str]) -> dict[str, NDArray[Any]]:
         count, batch = len(pixels), self.input.batch
         values = self.input.of_pixels(np.resize(pixels, (batch or count, *pixels.shape[1:])))
         inputs = {self.input_name: values.numpy()}
         rows = {}
-        for name, given in zip(
-            self._outputs, self._session.run(self._outputs, inputs), strict=True
-        ):
+        for name, given in zip(outputs, self._session.run(outputs, inputs), strict=True):
             # `squeeze` drops the axis of a single image.
             answers = np.asarray(given)[None] if len(values) == 1 else np.asarray(given)
             if answers.shape[:1] == (len(values),) and _is_a_row(answers.shape[1:]):
