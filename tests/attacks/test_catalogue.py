@@ -45,7 +45,8 @@ def test_cost_budget_and_independence_from_the_batch(name):
 def test_targeted_under_l2_in_bfloat16(monkeypatch, name):
     monkeypatch.setattr(accelerate, "fast_at_bfloat16", lambda device: True)
     model, spec = short(name)
-    seen = watch(FLOAT32[model], IMAGES, LABELS, spec, norm="l2", eps=0.5, targeted=True)
+    options = {"norm": "l2", "eps": 0.5, "targeted": True, "pool": batch(4, seed=1)}
+    seen = watch(FLOAT32[model], IMAGES, LABELS, spec, **options)
     change = length(seen.result - IMAGES)
     assert 0 < change.min() <= change.max() <= 0.5 + 1e-12
 
@@ -95,7 +96,7 @@ def test_default_costs():
     costs |= {"mef": 400, "dem": 50, "ssm": 200, "sia": 200, "bsr": 200, "ops": 2010, "ila": 20}
     costs |= {"fia": 40, "naa": 40, "bfa": 70, "ilpd": 100, "logit": 300, "cfm": 300, "apgd": 101}
     costs |= {"decowa": 400, "ftm": 300, "repeat": 80, "ripple": 1}
-    costs |= {"s4st": 900, "everywhere": 1500, "cells": 50}
+    costs |= {"s4st": 900, "everywhere": 1500, "cells": 50, "m-attack": 300, "cwa": 20}
     costs |= {name: int(name.removeprefix("strong-")) for name in NAMES if "strong" in name}
     assert {name: parse_attack(name).cost for name in NAMES} == dict.fromkeys(NAMES, 10) | costs
 

@@ -12,6 +12,9 @@ from torch import nn
 import spillover as sp
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.parts import Rows, State, Update, View
+from spillover.data.classes import Classes
+from spillover.models.encoders.head import CosineHead, with_head
+from spillover.models.network import Network
 from spillover.support.randomness import Draws, private_global_state
 from spillover.threats.linf import Linf
 
@@ -50,6 +53,13 @@ def cnn(seed=0, channels=3, classes=CLASSES):
         for layer in (0, 3, 7):
             model[layer].weight *= 4
     return model
+
+
+def zero_shot(seed=2):
+    """An encoder of 32 values, behind a head that holds a random prompt for each class."""
+    prompts = torch.randn(CLASSES, 32, generator=torch.Generator().manual_seed(seed))
+    head = CosineHead(prompts.double(), scale=10)
+    return with_head(Network(cnn(seed)[:-1]), head, Classes(CLASSES))
 
 
 def resnet(library="timm", bottleneck=False):

@@ -8,7 +8,7 @@ from typing import Any
 from spillover.attacks.cascades import AutoAttack
 from spillover.attacks.names import ATTACKS
 from spillover.attacks.outside import LIBRARIES, from_code, from_library
-from spillover.attacks.parts import Part, Query, Whole
+from spillover.attacks.parts import FeatureObjective, Objective, Part, Query, Whole
 from spillover.attacks.recipe import LOOP, Recipe, Schedule
 from spillover.attacks.updates import TIM, Momentum
 from spillover.support.errors import InputError, describe, unknown
@@ -98,11 +98,18 @@ def _join(pieces: list[Recipe | Part], spec: str, settings: Mapping[str, str] = 
     schedule = replace(next(iter(schedules), Schedule()), random_start=random_start)
     # Joined recipes share one blur and one momentum: the one with settings of its own, if any has.
     parts = [part for recipe in recipes for part in recipe.parts]
+    if any(map(_is_objective, pieces)):
+        # An objective that is named takes the place of a recipe's.
+        parts = [p for p in parts if not _is_objective(p) or any(p is piece for piece in pieces)]
     if TIM() in parts and sum(isinstance(part, TIM) for part in parts) > 1:
         parts.remove(TIM())
     momenta = [*dict.fromkeys(part for part in parts if isinstance(part, Momentum))]
     shared = [momentum for momentum in momenta if momentum != Momentum()] or momenta
     return Recipe((*(part for part in parts if not isinstance(part, Momentum)), *shared), schedule)
+
+
+def _is_objective(piece: Recipe | Part) -> bool:
+    return isinstance(piece, Objective | FeatureObjective)
 
 
 def _configured(recipe: Recipe, settings: Mapping[str, str], spec: str) -> Recipe:

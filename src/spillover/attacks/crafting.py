@@ -44,7 +44,7 @@ _surrogates: WeakKeyDictionary[nn.Module, tuple[Snapshot, Surrogate]] = WeakKeyD
 def craft(
     model: nn.Module | Sequence[nn.Module],
     images: Images,
-    labels: Labels,
+    labels: Labels | None,
     attack: Attack = "mi-fgsm",
     *,
     eps: float | str | None = None,
@@ -63,10 +63,12 @@ def craft(
 
     Args:
         model: A torch module that takes images in [0, 1]. It is copied and left untouched. A
-            list of modules is attacked through the mean of their logits.
+            list of modules is attacked through the mean of their logits or, if their classes
+            differ, of their losses.
         images: N×3×H×W or N×1×H×W, as uint8 or as floats in [0, 1]. Only uint8 results are
             rounded. A grey image stays grey.
-        labels: The true classes or, if `targeted`, the classes to reach.
+        labels: The true classes or, if `targeted`, the classes to reach. With None, the model's
+            own answers stand in for the true ones.
         attack: A spec such as `"ft-dim:m=9"`, a `Recipe`, a part, or an outside attack.
         eps: The budget, with pixels in [0, 1]. By default, 16/255.
         norm: `"linf"`, the default, or `"l2"`.
@@ -75,8 +77,8 @@ def craft(
         seed: Of the attack's random draws.
         passes: Scales the attack to exactly this many gradient passes for each image.
         ids: With `seed`, they decide each image's random draws. By default, its position.
-        pool: What Admix mixes in and `r=auto` calibrates on: images, which the model labels, or
-            `(images, labels)`. By default, the images given.
+        pool: What Admix mixes in, `imitate` aims at and `r=auto` calibrates on: images, which the
+            model labels, or `(images, labels)`. By default, the images given.
         precision: `"auto"` crafts in bfloat16 where the hardware is fast at it.
         device: By default, a GPU if there is one.
         chunk: Images in each pass through the model. By default, what suits the device.
@@ -99,6 +101,8 @@ def craft(
         raise InputError(f"chunk must be a whole number, 1 or more, not {chunk!r}.")
     if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**63):
         raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
+    if targeted and labels is None:
+        raise InputError("A targeted attack needs labels: the classes to reach.")
     recipe = parse_attack(attack, norm)
     weight = next(model.parameters(), torch.empty(0))
     where = choose_device(device or (None if weight.is_cpu else weight.device))
@@ -118,9 +122,13 @@ def craft(
             own.tried_at(size_of(sample))
         if passes is not None:
             recipe = recipe.with_passes(passes, len(surrogate.layouts))
-        classes = _checked_labels(labels, len(given), surrogate)
+        if labels is None:
+            parts = given.split(surrogate.chunker.size)
+            classes = torch.cat([surrogate.predict(to_floats(x, where, dtype)) for x in parts])
+        else:
+            classes = _checked_labels(labels, len(given), surrogate)
         if any(member.has_rivals for member in members_of(surrogate.original)):
-            truth = None if targeted else classes[:64].cpu().numpy()
+            truth = None if targeted or labels is None else classes[:64].cpu().numpy()
             check_first_output(surrogate.original, to_floats(given[:64], where, dtype), truth)
         partners = None
         if recipe.needs_pool:

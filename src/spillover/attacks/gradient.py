@@ -1,7 +1,7 @@
 """The gradient of a recipe's objective, through its views and taps."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,14 +14,18 @@ from spillover.attacks.probe import Probe, gradients
 from spillover.attacks.recipe import Recipe
 from spillover.models.network import size_of
 from spillover.models.sites import Site
-from spillover.models.surrogate import Surrogate
+from spillover.models.surrogate import Surrogate, logits_apart
+from spillover.support.errors import InputError
+
+_OWN_LABELS = "own labels"
 
 
 class SurrogateGradient:
     """The objective's input gradient, averaged over a recipe's copies of each image.
 
     Copies of all images form one list, which goes through the network a chunk at a time. Copies
-    whose logits are fused count as one entry of that list, so that no chunk parts them.
+    whose logits are fused count as one entry of that list, so that no chunk parts them. An
+    ensemble of unlike members has a loss for each, and their mean is raised.
     """
 
     def __init__(self, surrogate: Surrogate, recipe: Recipe) -> None:
@@ -38,6 +42,24 @@ class SurrogateGradient:
         for part in sorted(recipe.parts, key=lambda part: part not in fusing):
             self._digits[part.name] = place, part.copies
             place *= part.copies
+
+    def prepare(self, state: State) -> None:
+        """A member that lacks the ensemble's classes is led away from its own clean answers."""
+        state.members, ensemble = self.fast.members, self._surrogate.ensemble
+        strangers = [
+            k for k in range(state.members) if ensemble and not ensemble.has_the_classes(k)
+        ]
+        if not strangers:
+            return
+        if state.targeted and not any(isinstance(tap, FeatureObjective) for tap, _ in self._taps):
+            raise InputError(
+                f"Member {strangers[0] + 1} of the ensemble lacks the first one's classes, so it "
+                "has no class to reach. Leave it out, or aim at an image with imitate or m-attack."
+            )
+        with torch.no_grad():
+            found = logits_apart(self.fast, strangers, state.clean)
+        answers = (logits.argmax(1) for logits in found)
+        state.memory[_OWN_LABELS] = dict(zip(strangers, answers, strict=True))
 
     def probe(self, part: Part, state: State) -> Probe:
         def losses(logits: Tensor) -> Tensor:
@@ -62,7 +84,7 @@ class SurrogateGradient:
                     total[low - start : high - start] += rows[
                         low - chunk.start : high - chunk.start
                     ]
-        state.passes += self._copies * self._fused * self.fast.members
+        state.passes += self._copies * self._fused * (len(self._apart(state)) or self.fast.members)
         gradient, state.loss, state.margin = (total.div_(self._copies) for total in totals)
         return gradient
 
@@ -74,22 +96,42 @@ class SurrogateGradient:
         image = numbers // fused % len(images)
         copy = numbers // fused // len(images) * fused + numbers % fused
         inputs = images.index_select(0, image).requires_grad_()
-        logits, feature_losses = self._forward(inputs, partial(self._rows, state, image, copy))
+        rows = partial(self._rows, state, image, copy)
+        outputs, feature_losses = self._forward(inputs, rows, self._apart(state))
 
-        logits = logits.unflatten(0, (entries, fused, -1)).mean(1).flatten(0, 1)
-        scored = image[::fused].repeat_interleave(len(logits) // entries)
-        labels = state.labels[scored]
-        losses = feature_losses or [self._objective.losses(logits, scored, state)]
-        loss = torch.stack([each.view(entries, -1).mean(1) for each in losses]).sum(0)
+        losses, margins = [], []
+        for member, logits in outputs.items():
+            logits = logits.unflatten(0, (entries, fused, -1)).mean(1).flatten(0, 1)
+            scored = image[::fused].repeat_interleave(len(logits) // entries)
+            own = state.memory.get(_OWN_LABELS, {}).get(member)
+            labels = (state.labels if own is None else own)[scored]
+            margins.append(margin(logits.detach(), labels, state.targeted))
+            if not feature_losses:
+                losses.append(
+                    self._objective.losses(logits, scored, state)
+                    if own is None
+                    else self._objective(logits, labels, state.targeted)
+                )
+        loss = _total(feature_losses, entries) if feature_losses else _mean(losses, entries)
         parameters = state.parameters()
         gradient, *slopes = gradients(loss, [inputs, *parameters])
         if fused > 1:
             gradient = gradient.unflatten(0, (entries, fused)).sum(1)
-        margins = margin(logits.detach(), labels, state.targeted).view(entries, -1).mean(1)
-        return chunk, [gradient, loss.detach(), margins], [*zip(parameters, slopes, strict=True)]
+        found = [gradient, loss.detach(), _mean(margins, entries)]
+        return chunk, found, [*zip(parameters, slopes, strict=True)]
 
-    def _forward(self, images: Tensor, rows: Callable[..., Rows]) -> tuple[Tensor, list[Tensor]]:
-        """The logits, and a feature objective's losses at each of its sites."""
+    def _apart(self, state: State) -> Sequence[int]:
+        """The members that each have a loss of their own, or none if the surrogate has one."""
+        if not (ensemble := self._surrogate.ensemble):
+            return []
+        if state.member is not None:
+            return [state.member]
+        return range(self.fast.members) if ensemble.averages_losses else []
+
+    def _forward(
+        self, images: Tensor, rows: Callable[..., Rows], apart: Sequence[int]
+    ) -> tuple[dict[int | None, Tensor], list[Tensor]]:
+        """The logits, by member if they stay apart, and a feature objective's losses."""
         losses: list[Tensor] = []
         scratch: dict[str, Any] = {}
 
@@ -105,7 +147,11 @@ class SurrogateGradient:
         for view in self._views:
             images = view(images, rows(view, scratch=scratch))
         edits = [(site, partial(visit, part, site)) for part, site in self._taps]
-        return self.fast(images, edits, self._size_for(size_of(images))), losses
+        size = self._size_for(size_of(images))
+        if not apart:
+            return {None: self.fast(images, edits, size)}, losses
+        found = logits_apart(self.fast, apart, images, edits, size)
+        return dict(zip(apart, found, strict=True)), losses
 
     def _rows(
         self, state: State, image: Tensor, copy: Tensor, part: Part, repeats: int = 1, **where: Any
@@ -123,3 +169,12 @@ class SurrogateGradient:
         shared = state.draws[image].fork(part.name, state.passes, *labels)
         own = copy // place % copies
         return Rows(state, image, own, shared.fork(copy=copy), shared, variant=variant, **where)
+
+
+def _total(values: list[Tensor], entries: int) -> Tensor:
+    """For each entry: the mean over its rows, summed over the list."""
+    return torch.stack([each.view(entries, -1).mean(1) for each in values]).sum(0)
+
+
+def _mean(values: list[Tensor], entries: int) -> Tensor:
+    return _total(values, entries) / len(values)

@@ -116,6 +116,7 @@ class GradientAttacker(Attacker):
             return self._steps(state)
 
     def prepare(self, state: State) -> None:
+        self._gradient.prepare(state)
         for part in self._task.recipe.parts:
             part.prepare(self._gradient.probe(part, state), state)
 

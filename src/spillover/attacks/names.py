@@ -38,6 +38,7 @@ ATTACKS.add("recolour", "attacks.views.colour:Recolour", "A random flip or chang
 ATTACKS.add(
     "block-scale", "attacks.views.windows:BlockScale", "Six blocks, each scaled by its own factor."
 )
+ATTACKS.add("crop", "attacks.views.windows:Crop", "A random crop, enlarged to the image's size.")
 ATTACKS.add("cells", "attacks.methods.everywhere:Cells", "The image, and four of its cells alone.")
 ATTACKS.add("affine", "attacks.views.resizing:Affine", "Random shrinking, shifting and turning.")
 ATTACKS.add("jitter", "attacks.views.noise:Jitter", "Random noise, channel gains and fading.")
@@ -104,6 +105,20 @@ ATTACKS.add(
     "everywhere",
     "attacks.methods.everywhere:everywhere",
     "For targeted attacks: cfm on the image and on four of its cells.",
+)
+ATTACKS.add(
+    "embedding",
+    "attacks.taps.embeddings:Embedding",
+    "Moves the embedding away from the clean one, or toward the class to reach.",
+)
+ATTACKS.add(
+    "imitate", "attacks.taps.embeddings:Imitate", "Moves the embedding toward another image's."
+)
+ATTACKS.add(
+    "m-attack", "attacks.methods.m_attack:m_attack", "For encoders: 300 steps of imitate on crops."
+)
+ATTACKS.add(
+    "cwa", "attacks.methods.cwa:cwa", "For ensembles: an inner step on each member in turn."
 )
 ATTACKS.add(
     "strong-10",

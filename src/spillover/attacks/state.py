@@ -46,6 +46,10 @@ class State:
     """The images' random streams. A part takes its numbers from `fresh_draws`."""
     pool: Pool | None = None
     """There for a part that sets `needs_pool`."""
+    members: int = 1
+    """How many networks the surrogate holds."""
+    member: int | None = None
+    """The only one of them that gradients go through, within `each_member`."""
     step: int = 0
     """The step that is under way, from 0."""
     passes: int = 0
@@ -92,6 +96,15 @@ class State:
     def fresh_draws(self, *labels: str) -> Draws:
         """Random numbers for each image, which are new after every gradient."""
         return self.draws.fork(*labels, self.passes)
+
+    def each_member(self) -> Iterator[int]:
+        """In each round of a loop over this, a gradient is that of one member, and one pass."""
+        try:
+            for member in range(self.members):
+                self.member = member
+                yield member
+        finally:
+            self.member = None
 
     def counting_steps(self) -> Iterator[int]:
         for step in range(self.steps):

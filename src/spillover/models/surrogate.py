@@ -1,20 +1,23 @@
 """A network that attacks take gradients of."""
 
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from spillover.models.ensemble import members_of
+from spillover.models.encoders.head import CosineHead
+from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.fast.accelerate import FastNetwork, accelerate
 from spillover.models.fast.folding import folding_changes
+from spillover.models.fast.fusing import as_tapped
 from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
 from spillover.models.runtime.chunks import Chunker
 from spillover.models.runtime.devices import Precision
-from spillover.models.sites import Site, SiteMap, editing
+from spillover.models.sites import Edit, Site, SiteMap, editing
 
 
 class Surrogate:
@@ -32,6 +35,7 @@ class Surrogate:
         paths = {module: path for path, module in self.original.backbone.named_modules()}
         self.layouts = [SiteMap(m, sample, paths[m.backbone]) for m in members_of(self.original)]
         """One for each member of an ensemble."""
+        self.ensemble = self.original if isinstance(self.original, Ensemble) else None
         self._preparing = threading.Lock()
         self._sample = sample
         self._precision = precision
@@ -46,6 +50,21 @@ class Surrogate:
     def sites(self, name: str) -> list[Site]:
         """The site of this name in each member."""
         return [layout.find(name) for layout in self.layouts]
+
+    def class_vectors(self, member: int) -> Tensor | None:
+        """For each class, the direction of a member's embedding that favours it, if it has one."""
+        head, ensemble = self.layouts[member].head, self.ensemble
+        if head is None or (ensemble and not ensemble.has_the_classes(member)):
+            return None
+        layer: Any = self.original.backbone.get_submodule(head.path)
+        if isinstance(layer, CosineHead):
+            vectors = layer.vectors
+        else:
+            weights = layer.weight.flatten(1)
+            # A single output favours class 1.
+            weights = weights if len(weights) > 1 else torch.cat([-weights, weights])
+            vectors = weights - weights.mean(0)
+        return ensemble.in_order(member, vectors.T).T if ensemble else vectors
 
     def size_for(self, size: Size) -> Size | None:
         """The size at which to see images that a view has padded to `size`."""
@@ -99,3 +118,17 @@ class Surrogate:
         return torch.cat(
             [self.original(chunk).argmax(1) for chunk in images.split(self.chunker.size)]
         )
+
+
+def logits_apart(
+    fast: FastNetwork,
+    members: Iterable[int],
+    images: Tensor,
+    edits: Sequence[tuple[Site, Edit]] = (),
+    size: Size | None = None,
+) -> list[Tensor]:
+    """Like a call of an ensemble's fast copy, but it runs only these members, and joins nothing."""
+    edits = [(site, partial(as_tapped, edit)) for site, edit in edits]
+    with fast.borrowed() as ensemble, editing(ensemble, edits):
+        assert isinstance(ensemble, Ensemble)
+        return [ensemble.logits_of(member, images, size) for member in members]

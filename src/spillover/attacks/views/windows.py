@@ -4,6 +4,7 @@ Each row has its own sizes, so a resize is a pair of matrices for each row. Thei
 loop over the rows, and add up their gradients in a fixed order on any device.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -14,11 +15,14 @@ from torch import Tensor
 
 from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
+from spillover.support.errors import InputError
 from spillover.support.randomness import Draws
-from spillover.support.specs import Number, Probability
+from spillover.support.specs import Number, Positive, Probability
 
 _BLOCKS = 6
 _NARROWEST_BLOCK = 30
+_CROP_TRIES = 10
+_MOST_STRETCH = math.log(4 / 3)
 
 
 class Span(NamedTuple):
@@ -26,6 +30,39 @@ class Span(NamedTuple):
 
     start: Tensor
     length: Tensor
+
+
+@dataclass(frozen=True)
+class Crop(View):
+    """Random crops, enlarged to the image's size, as torchvision's `RandomResizedCrop` draws them.
+
+    Each has a share U(`smallest`, `largest`) of the area, and 3/4 to 4/3 of the image's aspect
+    ratio. Each copy is a pass a step.
+    """
+
+    copies: Copies = 1
+    smallest: Annotated[Positive, Field(le=1)] = 0.5
+    largest: Annotated[Positive, Field(le=1)] = 0.9
+
+    def __post_init__(self) -> None:
+        if self.smallest > self.largest:
+            raise InputError(f"A crop's smallest share is above its largest, {self.largest}.")
+
+    def __call__(self, images: Tensor, rows: Rows) -> Tensor:
+        return self.cropped(images, rows.draws)
+
+    def cropped(self, images: Tensor, draws: Draws) -> Tensor:
+        area = draws.uniform(_CROP_TRIES, low=self.smallest, high=self.largest)
+        ratio = draws.uniform(_CROP_TRIES, low=-_MOST_STRETCH, high=_MOST_STRETCH).exp()
+        shares = torch.stack([area / ratio, area * ratio]).sqrt()
+        first_that_fits = (shares <= 1).all(0).byte().argmax(1, keepdim=True)
+        matrices = []
+        for share, side in zip(shares, images.shape[2:], strict=True):
+            length = (share.gather(1, first_that_fits) * side).round().long().clamp(1, side)
+            start = (draws.uniform(1) * (side - length + 1)).long()
+            whole = Span(torch.zeros_like(start), torch.full_like(start, side))
+            matrices.append(_resizing(Span(start, length), whole, side, images.dtype))
+        return matrices[0] @ images @ matrices[1].mT
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,15 @@
 
 from dataclasses import dataclass
 
-from spillover.models.ensemble import Ensemble
+from torch import Tensor, nn
+
+from spillover.data.classes import Classes
+from spillover.models.classifier import Classifier
+from spillover.models.classifiers import NetworkClassifier
+from spillover.models.ensemble import Ensemble, members_of
+from spillover.sources.inspection import Inspector
 from spillover.sources.interface import Model, Source
+from spillover.sources.matched import MatchedModel
 from spillover.sources.module import ModuleModel
 from spillover.support.errors import InputError
 from spillover.support.user_code.fingerprint import fingerprint
@@ -14,10 +21,7 @@ class Joined(Source):
     members: tuple[Source, ...]
 
     def _open(self) -> Model:
-        networks = [member.load().network() for member in self.members]
-        if None in networks:
-            raise InputError("Every member of an ensemble needs gradients. Join only networks.")
-        return ModuleModel(Ensemble([network for network in networks if network is not None]))
+        return _JoinedModel([(member, member.load()) for member in self.members])
 
     def identity(self, model: Model) -> str:
         return fingerprint([member.identity(member.load()) for member in self.members])
@@ -31,3 +35,43 @@ class Joined(Source):
     @property
     def runs_users_code(self) -> bool:
         return any(member.runs_users_code for member in self.members)
+
+
+class _JoinedModel(ModuleModel):
+    """Unlike members meet in the data's classes, which each matches as it would alone."""
+
+    module: Ensemble
+
+    def __init__(self, members: list[tuple[Source, Model]]) -> None:
+        networks = [model.network() for _, model in members]
+        if None in networks:
+            raise InputError("Every member of an ensemble needs gradients. Join only networks.")
+        super().__init__(Ensemble([network for network in networks if network is not None]))
+        self._members = members
+
+    def classifier(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier:
+        return NetworkClassifier(self._matched(data, sample) or self.module, sample, chunk)
+
+    def classes(self, data: Classes, sample: Tensor) -> Classes:
+        return data if self._averages_losses(sample) else super().classes(data, sample)
+
+    def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:
+        matched = self._matched(data, sample, deployed)
+        return matched or super().differentiable(data, sample, deployed=deployed)
+
+    def _averages_losses(self, sample: Tensor) -> bool:
+        known = self.module if self.module.classes else self.module.frozen(sample)
+        return isinstance(known, Ensemble) and known.averages_losses
+
+    def _matched(self, data: Classes, sample: Tensor, deployed: bool = False) -> Ensemble | None:
+        if not self._averages_losses(sample):
+            return None
+        if len(members_of(self.module)) > len(self._members):
+            raise InputError("An ensemble of unlike models cannot hold another. Name each member.")
+        inspector, networks, outputs = Inspector(data, sample.cpu(), can_train=False), [], []
+        for source, model in self._members:
+            matched = inspector.inspect("A member", source, loaded=model)
+            assert isinstance(matched, MatchedModel)
+            outputs.append(matched.outputs)
+            networks.append(model.differentiable(data, sample, deployed=deployed))
+        return Ensemble(networks, (data, outputs))
