@@ -12,6 +12,7 @@ from attacks.tiny import (
     cnn,
     derivative,
     first_gradient,
+    gradient,
     project,
     resnet,
     rows_for,
@@ -22,6 +23,8 @@ from attacks.tiny import (
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.taps.embeddings import Embedding
 from spillover.attacks.views import windows
+from spillover.data.classes import Classes
+from spillover.models.network import Network
 from spillover.support.randomness import private_global_state
 
 IMAGES, LABELS = batch()
@@ -94,6 +97,25 @@ def test_m_attack(crops, targeted):
     assert crops[0:2] != crops[4:6] != crops[6:8]
     assert_same(seen.result, x)
     assert seen.state.passes == 9
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_an_encoder_with_no_classes(count):
+    embed, images, others = EMBEDDINGS[2], batch(count)[0], batch(count, seed=1)[0]
+    encoder, numbers = Network(embed, classes=Classes(0)), torch.arange(count)
+    options = {"targeted": True, "pool": (others, numbers)}
+    expected = derivative(lambda x: F.cosine_similarity(embed(x), embed(others)), images)
+    assert_same(first_gradient(encoder, images, numbers, "fgsm+imitate", **options), expected)
+
+    def own_loss(x):
+        gallery = F.pad(F.normalize(embed(images)), (0, 0, 0, 1))
+        return gradient(lambda x: 20 * F.normalize(embed(x)) @ gallery.T, x, numbers)
+
+    # Four images make as many classes as the classifier has, yet they are not its classes.
+    labels = numbers * 0 + 3
+    seen = watch([CNN, encoder], images, labels, "bim:steps=2")
+    moved = seen.views[1]
+    assert_same(seen.directions[1], (gradient(CNN, moved, labels) + own_loss(moved)) / 2)
 
 
 def test_crops_are_drawn_as_torchvision_draws_them(crops):

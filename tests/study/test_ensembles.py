@@ -6,6 +6,16 @@ from driving import PLUGIN, cell, saved_images
 from spillover.support.specs import split_members
 
 PAIR = f"{PLUGIN}:first+{PLUGIN}:second"
+UNLIKE = """
+import torch
+import tiny
+from spillover.data.classes import Classes
+from spillover.models.network import Network
+
+matcher = tiny.Matcher(2)
+matcher.head.weight.data = torch.cat([torch.zeros(1, 3), torch.eye(3).flip(0)])
+wider = Network(matcher, classes=Classes.named(["dog", *tiny.NAMES[::-1]]))
+"""
 
 
 def test_members_are_white_box_and_each_costs_a_pass(run):
@@ -29,6 +39,17 @@ def test_members_are_trained_like_any_surrogate(run, tmp_path):
 def test_passes_gives_every_attack_the_same_cost(run):
     results = run(surrogates=[PAIR, f"{PLUGIN}:third"], attacks=["bim", "sim"], passes=20)
     assert set(results.table.query("surrogate != ''").gradient_passes) == {20}
+
+
+def test_unlike_members_meet_in_the_datas_classes(run, tmp_path):
+    """One has the classes in reverse, after one that the data lacks."""
+    (tmp_path / "unlike.py").write_text(UNLIKE)
+    joined = f"{PLUGIN}:first+{tmp_path / 'unlike.py'}:wider"
+    results = run(surrogates=[joined], attacks=["pgd:steps=4", "cwa:steps=2", "m-attack:steps=4"])
+    rows = results.table.query("target == @joined and surrogate == @joined").set_index("attack")
+    assert set(rows.gradient_passes) == {8}
+    assert rows.success_rate["pgd:steps=4"] > 0.9
+    assert rows.success_rate["cwa:steps=2"] > 0
 
 
 def test_a_plus_in_a_path_joins_nothing(tmp_path):

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -16,12 +17,14 @@ from spillover.attacks.attackers import attacker_for
 from spillover.attacks.catalogue import Attack, parse_attack
 from spillover.attacks.loop import Crafted, Task
 from spillover.attacks.parts import Pool
+from spillover.data.classes import Classes
 from spillover.defences.own import OwnDefence
 from spillover.models.classifiers import NetworkClassifier
-from spillover.models.ensemble import Ensemble, members_of
+from spillover.models.encoders.head import CosineHead, with_head
+from spillover.models.ensemble import Ensemble, Originals, members_of
 from spillover.models.kernels.direct import has_onednn
 from spillover.models.kernels.switch import own_kernels
-from spillover.models.network import size_of
+from spillover.models.network import Network, size_of
 from spillover.models.rivals import check_first_output
 from spillover.models.runtime.chunks import is_out_of_memory
 from spillover.models.runtime.devices import Precision, choose_device, own_modes
@@ -38,6 +41,7 @@ Images = TypeVar("Images", Tensor, NDArray[Any])
 Labels = Tensor | NDArray[Any] | Sequence[int]
 
 _ROUNDING_SLACK = 1e-5
+_EMBEDDED_AT_ONCE, _GALLERY_SCALE = 32, 20.0
 _surrogates: WeakKeyDictionary[nn.Module, tuple[Snapshot, Surrogate]] = WeakKeyDictionary()
 
 
@@ -117,12 +121,15 @@ def craft(
             return copy.deepcopy(images)
         channels, given = given.shape[1], given.expand(-1, 3, -1, -1)
         sample = to_floats(given[:1], where, dtype)
+        model = _with_galleries(model, given, sample)
         surrogate = _surrogate_for(model, holder, sample, precision, chunk)
         if recipe.through and isinstance(own := recipe.through.defence, OwnDefence):
             own.tried_at(size_of(sample))
         if passes is not None:
             recipe = recipe.with_passes(passes, len(surrogate.layouts))
-        if labels is None:
+        if isinstance(surrogate.original.classes, Originals) and not targeted:
+            classes = torch.arange(len(given), device=where)
+        elif labels is None:
             parts = given.split(surrogate.chunker.size)
             classes = torch.cat([surrogate.predict(to_floats(x, where, dtype)) for x in parts])
         else:
@@ -164,6 +171,24 @@ def craft(
     order = torch.cat([rows for _, rows in groups]).argsort()
     result = torch.cat([chunk.images[:, :channels] for chunk in chunks])[order]
     return result if isinstance(images, Tensor) else result.numpy()
+
+
+def _with_galleries(model: nn.Module, images: Tensor, sample: Tensor) -> nn.Module:
+    """An encoder has no classes, so it is made to find each of the images among them all."""
+    members = members_of(model) if isinstance(model, Network) else []
+    if not any(member.classes == Classes(0) for member in members):
+        return model
+
+    @torch.no_grad()
+    def finder(encoder: Network) -> Network:
+        frozen, parts = encoder.frozen(sample), images.split(_EMBEDDED_AT_ONCE)
+        gallery = torch.cat([frozen(to_floats(x, sample.device, sample.dtype)) for x in parts])
+        # A last row of zeros gives even a single image a rival.
+        head = CosineHead(F.pad(gallery, (0, 0, 0, 1)), _GALLERY_SCALE)
+        return with_head(frozen, head, Originals(len(gallery) + 1))
+
+    members = [finder(each) if each.classes == Classes(0) else each for each in members]
+    return Ensemble(members) if isinstance(model, Ensemble) else members[0]
 
 
 def _surrogate_for(

@@ -16,6 +16,10 @@ from spillover.support.errors import InputError
 Outputs = Sequence[NDArray[np.int64] | None]
 
 
+class Originals(Classes):
+    """Classes that stand for single images, and so match no model's own."""
+
+
 class Ensemble(Network):
     """The mean of its members' logits. Each member resizes and normalises images for itself.
 
@@ -116,6 +120,8 @@ def _are_unlike(networks: Sequence[Network], classes: Sequence[Classes]) -> bool
 
 def _outputs(classes: Classes, own: Classes) -> NDArray[np.int64] | None:
     """A member's output index for each of the `classes`, or None if it lacks some."""
+    if isinstance(classes, Originals) != isinstance(own, Originals):
+        return None
     if classes == own or not (classes.names and own.names):
         return np.arange(own.count) if own.count == classes.count else None
     try:
