@@ -100,8 +100,11 @@ class _MeanLogProbabilities(nn.ModuleList):
         # Members that lack the classes run too, since their features may be read.
         scores = [member(images).log_softmax(1) for member in self]
         orders = (getattr(self, _order_name(number), None) for number in range(len(self)))
-        pairs = [pair for pair in zip(scores, orders, strict=True) if pair[1] is not None]
-        shared = [each.index_select(1, order[: self._count]) for each, order in pairs]
+        shared = [
+            each.index_select(1, order[: self._count])
+            for each, order in zip(scores, orders, strict=True)
+            if order is not None
+        ]
         return torch.stack(shared).mean(0)
 
 
