@@ -45,7 +45,7 @@ def test_unlike_members_meet_in_the_datas_classes(run, tmp_path):
     """One has the classes in reverse, after one that the data lacks."""
     (tmp_path / "unlike.py").write_text(UNLIKE)
     joined = f"{PLUGIN}:first+{tmp_path / 'unlike.py'}:wider"
-    results = run(surrogates=[joined], attacks=["pgd:steps=4", "cwa:steps=2", "m-attack:steps=4"])
+    results = run(surrogates=[joined], attacks=["pgd:steps=4", "cwa:steps=2", "embedding:steps=4"])
     rows = results.table.query("target == @joined and surrogate == @joined").set_index("attack")
     assert set(rows.gradient_passes) == {8}
     assert rows.success_rate["pgd:steps=4"] > 0.9

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from spillover.data.classes import Classes
+from spillover.data.classes import Classes, match_classes
 from spillover.models.classifier import Classifier
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.sources.inspection import Inspector
 from spillover.sources.interface import Model, Source
-from spillover.sources.matched import MatchedModel
 from spillover.sources.module import ModuleModel
 from spillover.support.errors import InputError
 from spillover.support.user_code.fingerprint import fingerprint
@@ -21,7 +20,7 @@ class Joined(Source):
     members: tuple[Source, ...]
 
     def _open(self) -> Model:
-        return _JoinedModel([(member, member.load()) for member in self.members])
+        return _JoinedModel([member.load() for member in self.members])
 
     def identity(self, model: Model) -> str:
         return fingerprint([member.identity(member.load()) for member in self.members])
@@ -42,8 +41,8 @@ class _JoinedModel(ModuleModel):
 
     module: Ensemble
 
-    def __init__(self, members: list[tuple[Source, Model]]) -> None:
-        networks = [model.network() for _, model in members]
+    def __init__(self, members: list[Model]) -> None:
+        networks = [model.network() for model in members]
         if None in networks:
             raise InputError("Every member of an ensemble needs gradients. Join only networks.")
         super().__init__(Ensemble([network for network in networks if network is not None]))
@@ -68,10 +67,11 @@ class _JoinedModel(ModuleModel):
             return None
         if len(members_of(self.module)) > len(self._members):
             raise InputError("An ensemble of unlike models cannot hold another. Name each member.")
-        inspector, networks, outputs = Inspector(data, sample.cpu(), can_train=False), [], []
-        for source, model in self._members:
-            matched = inspector.inspect("A member", source, loaded=model)
-            assert isinstance(matched, MatchedModel)
-            outputs.append(matched.outputs)
+        inspector, networks, outputs = Inspector(data, sample, can_train=False), [], []
+        for model in self._members:
+            own, background = inspector._without_background(model.classes(data, sample))
+            found = match_classes(data, own, can_train=False, model_name="A member")
+            assert found is not None
+            outputs.append(found + background)
             networks.append(model.differentiable(data, sample, deployed=deployed))
         return Ensemble(networks, (data, outputs))
