@@ -16,9 +16,11 @@ from spillover.api import RunFailed
 from spillover.data.imageset import ImageSet
 from spillover.models.encoders.families import families_in
 from spillover.models.encoders.head import GalleryHead
+from spillover.models.fast.graphs import can_be_replayed
 from spillover.models.non_classes import OTHER_CLASS
 from spillover.report.outline import sections
 from spillover.report.run import ReportedRun
+from spillover.sources.catalogue import parse_source
 
 ENCODERS = """
 import os
@@ -164,6 +166,17 @@ def test_cached_vectors_are_dropped_when_the_encoder_changes_unseen(run, own, mo
         monkeypatch.setenv("WIDTH", width)
         results = run(targets={"b": own + "function"})
         assert cell(results, attack="clean", target="b").clean_accuracy == 1
+
+
+def test_an_edited_function_is_another_encoder_and_is_never_replayed(own, tmp_path):
+    def identity():
+        encoder = parse_source(own + "function").encoder
+        assert not can_be_replayed(loaded := encoder.load())
+        return encoder.identity(loaded)
+
+    assert (before := identity()) == identity()
+    (tmp_path / "mine.py").write_text(ENCODERS.replace("/ 255", "/ 256"))
+    assert identity() != before
 
 
 def test_a_failing_encoder_spares_the_other_targets(run, own):

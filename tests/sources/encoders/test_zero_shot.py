@@ -108,6 +108,20 @@ def test_a_study_marks_a_target_of_the_surrogates_family(saved, run, tmp_path):
     assert r"\dagger" not in results.latex(rows=["noise"])
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("kind", ["CLIP", "Siglip"])
+def test_a_gpu_gives_the_same_answers_and_crafts_on_its_fast_path(saved, run, kind):
+    models = {name: f"{name}:{saved[kind]}" for name in ("zero-shot", "embed")}
+    settings = {"surrogates": models, "targets": models, "attacks": ["pgd:steps=20"]}
+    gpu, cpu = (run(d, device=d, allow_chance=True, **settings) for d in ("cuda", "cpu"))
+    for name in models:
+        on_gpu, on_cpu = (cell(r, attack="clean", target=name).clean_accuracy for r in (gpu, cpu))
+        assert on_gpu == on_cpu
+    shifts = [r.distances.query("surrogate == 'embed'")["cosine_shift(embed)"] for r in (gpu, cpu)]
+    assert shifts[0].mean() == pytest.approx(shifts[1].mean(), rel=0.5)
+    assert not any("raised" in (record.acceleration or "") for record in gpu.manifest.sets)
+
+
 def test_classes_can_come_from_a_file_and_label_unlabelled_images(saved, run, tmp_path):
     (tmp_path / "names.txt").write_text("dog\ncat\nbee\nant\n")
     spec = f"zero-shot:{saved['CLIP']}:template=a {{}}, a pet,classes={tmp_path / 'names.txt'}"

@@ -2,9 +2,12 @@
 
 import threading
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from spillover.data.classes import Classes
@@ -32,12 +35,24 @@ class Called(nn.Module):
 
     def __init__(self, function: Function) -> None:
         super().__init__()
-        # Copies of this module share a closure, but would copy a method's object.
-        self._call: Function = lambda pixels: function(pixels)
+        self._function = _Shared(function)
 
     def forward(self, images: Tensor) -> Tensor:
+        return torch.as_tensor(self._function(to_pixels(images.detach()))).to(images, copy=True)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    """The user's function is never copied, called by two threads at once, or replayed on a GPU."""
+
+    function: Function
+
+    def __call__(self, pixels: NDArray[np.uint8]) -> Any:
         with _one_call_at_a_time:
-            return torch.as_tensor(self._call(to_pixels(images.detach()))).to(images, copy=True)
+            return self.function(pixels)
+
+    def __deepcopy__(self, _memo: Any) -> Self:
+        return self
 
 
 class _Rows(nn.Module):
