@@ -171,10 +171,12 @@ def test_cached_vectors_are_dropped_when_the_encoder_changes_unseen(run, own, mo
 def test_an_edited_function_is_another_encoder_and_is_never_replayed(own, tmp_path):
     def identity():
         encoder = parse_source(own + "function").encoder
-        assert not can_be_replayed(loaded := encoder.load())
+        loaded = encoder.load()
+        assert not can_be_replayed(loaded)
         return encoder.identity(loaded)
 
-    assert (before := identity()) == identity()
+    before = identity()
+    assert identity() == before
     (tmp_path / "mine.py").write_text(ENCODERS.replace("/ 255", "/ 256"))
     assert identity() != before
 

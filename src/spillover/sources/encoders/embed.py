@@ -45,8 +45,9 @@ _SPELLINGS = (
     "An encoder is OWNER/NAME on Hugging Face, a folder from `save_pretrained`, a timm name or "
     "file.py:name."
 )
-# At CLIP's 100, the softmax of an image that is in the gallery would round its gradient to zero.
-_SCALE = 20.0
+# An image in the gallery has a cosine of 1. A larger scale would saturate its softmax, and leave
+# this model's gradient no say in an ensemble.
+_SCALE = 5.0
 
 
 @dataclass(frozen=True)
