@@ -59,7 +59,7 @@ def test_steps_repeat_exactly_and_never_wait_for_the_gpu(name, recwarn, monkeypa
     # Recording a graph waits once.
     monkeypatch.setattr(graphs, "_PASSES_BEFORE_RECORDING", 1)
     model, spec = short(name)
-    given = on_gpu(model, *batch(8, (12, 12) if name in ("pna", "tgr") else (64, 64)))
+    given = on_gpu(model, *batch(8, (12, 12) if name in ("pna", "tgr", "fpr") else (64, 64)))
 
     def attack(steps):
         recwarn.clear()

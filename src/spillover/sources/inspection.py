@@ -47,7 +47,7 @@ class Inspector:
             raise model.refusal
         with blaming_the_model(), files_read() as files:
             weights, identity = model.weights(), source.identity(model)
-            classes, background = self._without_background(model.classes(self.classes, self.sample))
+            classes, background = self.without_background(model.classes(self.classes, self.sample))
         outputs = match_classes(self.classes, classes, can_train=bool(trainer), model_name=name)
         if outputs is None:
             assert trainer is not None
@@ -75,7 +75,7 @@ class Inspector:
             self._check_attacks(name, model, attacks)
         return Untrained(trainer, start)
 
-    def _without_background(self, classes: Classes) -> tuple[Classes, int]:
+    def without_background(self, classes: Classes) -> tuple[Classes, int]:
         """Unnamed outputs may be ImageNet's classes, after TensorFlow's background class or not."""
         imagenet = imagenet_classes()
         background = int(classes.count == imagenet.count + 1 != self.classes.count)

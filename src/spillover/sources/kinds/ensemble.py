@@ -69,7 +69,7 @@ class _JoinedModel(ModuleModel):
             raise InputError("An ensemble of unlike models cannot hold another. Name each member.")
         inspector, networks, outputs = Inspector(data, sample, can_train=False), [], []
         for model in self._members:
-            own, background = inspector._without_background(model.classes(data, sample))
+            own, background = inspector.without_background(model.classes(data, sample))
             found = match_classes(data, own, can_train=False, model_name="A member")
             assert found is not None
             outputs.append(found + background)
