@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from spillover.attacks.cascades import AutoAttack
-from spillover.attacks.names import ATTACKS
+from spillover.attacks.names import ATTACKS, TARGETED
 from spillover.attacks.outside import LIBRARIES, from_code, from_library
 from spillover.attacks.parts import FeatureObjective, Objective, Part, Query, Whole
 from spillover.attacks.recipe import LOOP, Recipe, Schedule
@@ -19,8 +19,11 @@ from spillover.threats.catalogue import threat_of
 Attack = str | Recipe | Part | Callable[..., Any]
 
 
-def parse_attack(attack: Attack, norm: str = "linf") -> Recipe:
-    recipe = _parse(attack) if isinstance(attack, str) else _join([_checked(attack)], repr(attack))
+def parse_attack(attack: Attack, norm: str = "linf", targeted: bool = False) -> Recipe:
+    if isinstance(attack, str):
+        recipe = _parse(attack, targeted)
+    else:
+        recipe = _join([_checked(attack)], repr(attack))
     if threat_of(norm).each_pixel and (step := recipe.schedule.step or 0) >= 1:
         raise InputError(
             f"In {attack!r}, the step covers the whole range. Write step={step:g}/255."
@@ -32,31 +35,31 @@ def parse_attack(attack: Attack, norm: str = "linf") -> Recipe:
     return recipe
 
 
-def _parse(spec: str) -> Recipe:
+def _parse(spec: str, targeted: bool) -> Recipe:
     names, settings = split_settings(spec)
     if "=" in names or any("+" in value.replace("e+", "") for value in settings.values()):
         raise InputError(f"In {spec!r}, put all settings last, as in dim+ft:p=0.7,m=9.")
-    pieces = [piece for name in names.split("+") for piece in _pieces(name.strip())]
+    pieces = [piece for name in names.split("+") for piece in _pieces(name.strip(), targeted)]
     return _configured(_join(pieces, spec, settings), settings, spec)
 
 
-def _pieces(name: str) -> list[Recipe | Part]:
+def _pieces(name: str, targeted: bool) -> list[Recipe | Part]:
     if plugin := Plugin.parse(name):
         return [_checked(plugin.load(keep_module=True), name)]
     plain = name.lower()
     if (library := plain.partition(":")[0]) in LIBRARIES:
         return [from_library(library, name.partition(":")[2].strip())]
     if plain in ATTACKS:
-        return [_named(plain)]
+        return [_named(plain, targeted)]
     if plain.removeprefix("ft-") in ATTACKS:
-        return [_named(plain.removeprefix("ft-")), _named("ft")]
+        return [_named(plain.removeprefix("ft-"), targeted), _named("ft")]
     choices = [*ATTACKS, *(f"ft-{base}" for base in ATTACKS if base != "ft")]
     hint = "See `spillover list attacks`. Settings follow a colon, as in mi-fgsm:steps=16."
     raise unknown("attack", name, choices, hint)
 
 
-def _named(name: str) -> Recipe | Part:
-    found: Recipe | type[Part] = ATTACKS[name]
+def _named(name: str, targeted: bool = False) -> Recipe | Part:
+    found: Recipe | type[Part] = (TARGETED if targeted and name in TARGETED else ATTACKS)[name]
     return found if isinstance(found, Recipe) else found()
 
 

@@ -107,7 +107,7 @@ def craft(
         raise InputError(f"seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
     if targeted and labels is None:
         raise InputError("A targeted attack needs labels: the classes to reach.")
-    recipe = parse_attack(attack, norm)
+    recipe = parse_attack(attack, norm, targeted)
     weight = next(model.parameters(), torch.empty(0))
     where = choose_device(device or (None if weight.is_cpu else weight.device))
     dtype = torch.float64 if weight.dtype == torch.float64 else torch.float32

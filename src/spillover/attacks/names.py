@@ -122,11 +122,11 @@ ATTACKS.add(
 )
 ATTACKS.add(
     "strong-10",
-    "attacks.recipes:strong_10",
+    "attacks.strong:strong_10",
     "The strongest combination that we found for 10 passes; any surrogate.",
 )
-ATTACKS.add("strong-50", "attacks.recipes:strong_50", "Likewise for 50 passes.")
-ATTACKS.add("strong-200", "attacks.recipes:strong_200", "strong-50 with four copies a step.")
+ATTACKS.add("strong-50", "attacks.strong:strong_50", "Likewise for 50 passes.")
+ATTACKS.add("strong-200", "attacks.strong:strong_200", "strong-50 with four copies a step.")
 ATTACKS.add("ripple", "attacks.recipes:ripple", "For HOG targets: one step of fine grey ripples.")
 ATTACKS.add(
     "apgd", "attacks.recipes:apgd", "Auto-PGD, for white-box attacks: 100 steps of a falling size."
@@ -152,3 +152,9 @@ ATTACKS.add(
     "attacks.feature_transformation:FeatureTransformation",
     "Feature transformation; as a prefix, it joins any of these: ft-dim.",
 )
+
+TARGETED = Registry()
+"""What some of those names stand for in a targeted attack."""
+TARGETED.add("strong-10", "attacks.strong:targeted_10")
+TARGETED.add("strong-50", "attacks.strong:targeted_50")
+TARGETED.add("strong-200", "attacks.strong:targeted_200")

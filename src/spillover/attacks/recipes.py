@@ -4,30 +4,21 @@ from spillover.attacks.apgd import APGD
 from spillover.attacks.cascades import AutoAttack
 from spillover.attacks.estimators import MEF, VMI, Growth, Nesterov
 from spillover.attacks.fab import FAB
-from spillover.attacks.objectives import CrossEntropy, LogitLoss
+from spillover.attacks.objectives import LogitLoss
 from spillover.attacks.patchwise import PI
 from spillover.attacks.recipe import Recipe, Schedule
 from spillover.attacks.ripple import Ripple
 from spillover.attacks.rivals import Margin
 from spillover.attacks.taps.intermediate import ILA
 from spillover.attacks.taps.mixing import CFM, FTM, ILPD
-from spillover.attacks.taps.residual import SGM
 from spillover.attacks.taps.transformer import PNA
 from spillover.attacks.updates import TIM, Momentum
 from spillover.attacks.views.blocks import PatchOut
-from spillover.attacks.views.noise import Damp, Jitter
-from spillover.attacks.views.resizing import DEM, DIM, Affine
+from spillover.attacks.views.resizing import DEM, DIM
 
 _LOGIT = DIM(p=0.7, background="black"), TIM(kernel=5), LogitLoss(), Momentum(normalise=False)
 _CFM = CFM(), DIM(p=1.0, rate=340 / 299, background="black"), TIM(kernel=5), LogitLoss(), Momentum()
 _LOGIT_STEPS = Schedule(steps=300, relative_step=1 / 8)
-
-
-def _strong(steps: int, copies: int = 1) -> Recipe:
-    """The best combination of the search that docs/leaderboard.md describes."""
-    views = Damp(), Affine(copies, flip=True), Jitter(noise=0, gain=0.5, fade=0.7)
-    others = CrossEntropy(temperature=4), SGM(0.35, optional=True), TIM(kernel=5), Momentum()
-    return Recipe((*views, *others), Schedule(steps, relative_step=1))
 
 
 fgsm = Recipe(schedule=Schedule(steps=1))
@@ -45,9 +36,6 @@ ilpd = Recipe((ILPD(),), Schedule(steps=100, relative_step=1 / 16))
 logit = Recipe(_LOGIT, _LOGIT_STEPS)
 cfm = Recipe(_CFM, _LOGIT_STEPS)
 ftm = Recipe((FTM(), *_CFM[1:]), _LOGIT_STEPS)
-strong_10 = _strong(steps=10)
-strong_50 = _strong(steps=50)
-strong_200 = _strong(steps=50, copies=4)
 apgd = Recipe((APGD(),), Schedule(steps=100, relative_step=2, random_start=True))
 ripple = Recipe((Ripple(),), Schedule(steps=1))
 fab = Recipe((FAB(), Margin()), Schedule(steps=100))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 from spillover.attacks.catalogue import parse_attack
 from spillover.attacks.recipe import Recipe
@@ -37,7 +38,8 @@ class PlannedAttack:
 
 def list_attacks(study: Study, defences: Mapping[str, Defence]) -> list[PlannedAttack]:
     """Grouped by surrogate, so that each is loaded once."""
-    recipes = {name: parse_attack(spec, study.norm) for name, spec in study.named_attacks.items()}
+    parse = partial(parse_attack, norm=study.norm, targeted=study.targeted)
+    recipes = {name: parse(spec) for name, spec in study.named_attacks.items()}
     planned = [
         PlannedAttack(surrogate, attack, recipe, study.budgets, "shuffled" in study.controls)
         for surrogate in study.named_surrogates
@@ -49,7 +51,7 @@ def list_attacks(study: Study, defences: Mapping[str, Defence]) -> list[PlannedA
     for probe in study.probes:
         if any((probe.model, probe.attack) == (c.surrogate, c.attack) for c in planned):
             raise InputError(f"The study runs {probe.attack} on {probe.model} twice. Keep one.")
-        recipe, budgets = parse_attack(probe.attack, study.norm), study.budgets_of(probe.eps)
+        recipe, budgets = parse(probe.attack), study.budgets_of(probe.eps)
         one = PlannedAttack(
             probe.model,
             probe.attack,
