@@ -149,12 +149,11 @@ def _listed_cells(manifest: Manifest) -> pd.DataFrame:
 def _clean_partners(cells: pd.DataFrame) -> Array:
     """For each cell, the row of the clean cell with its seed, defence and target, or -1."""
     partners = cells[CELL_KEY].assign(surrogate=NO_SURROGATE, attack=CLEAN, eps=0.0)
-    return _rows_of(partners, cells)
+    return np.asarray(_keys(cells).get_indexer(_keys(partners)))
 
 
-def _rows_of(wanted: pd.DataFrame, cells: pd.DataFrame) -> Array:
-    index = pd.MultiIndex.from_frame(cells[CELL_KEY])
-    return np.asarray(index.get_indexer(pd.MultiIndex.from_frame(wanted[CELL_KEY])))
+def _keys(frame: pd.DataFrame) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(frame[CELL_KEY])
 
 
 def _read(
@@ -163,19 +162,30 @@ def _read(
     """Ids, labels, predictions and targeted hits. Batches keep the long table out of memory."""
     with pq.ParquetFile(folder.predictions_file, pre_buffer=False) as file:
         seen: dict[str, None] = {}
-        for batch in file.iter_batches(_BATCH_ROWS, columns=["id"]):
-            seen.update(dict.fromkeys(batch["id"].unique().to_pylist()))
-        ids = pd.Index(list(seen), dtype=object)
+        for frame in _frames(file, ["id"]):
+            seen.update(dict.fromkeys(frame["id"].unique()))
+        ids, keys = pd.Index(list(seen), dtype=object), _keys(cells)
         labels = np.zeros(len(ids), dtype=np.int32)
         smallest = np.min_scalar_type(_NOT_SCORED - len(manifest.classes))
         predicted = np.full((len(cells), len(ids)), _NOT_SCORED, dtype=smallest)
         on_target = np.zeros(predicted.shape, dtype=bool)
-        for batch in file.iter_batches(_BATCH_ROWS):
-            frame = batch.to_pandas()
-            rows = _rows_of(frame, cells)
+        for frame in _frames(file):
+            rows = keys.get_indexer(_keys(frame))
             frame, rows = frame[rows >= 0], rows[rows >= 0]
             columns = ids.get_indexer(frame["id"])
             labels[columns] = frame["label"]
             predicted[rows, columns] = frame["prediction"]
             on_target[rows, columns] = frame["prediction"] == frame["target_label"]
     return ids, labels, predicted, on_target
+
+
+def _frames(file: pq.ParquetFile, columns: list[str] | None = None) -> Iterator[pd.DataFrame]:
+    """Batches end with their row group, and release 0.1.0 wrote one for each cell."""
+    batches, rows = [], 0
+    for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+        batches.append(batch)
+        if (rows := rows + len(batch)) >= _BATCH_ROWS:
+            yield pa.Table.from_batches(batches).to_pandas()
+            batches, rows = [], 0
+    if batches:
+        yield pa.Table.from_batches(batches).to_pandas()

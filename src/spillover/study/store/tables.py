@@ -17,6 +17,7 @@ from spillover.study.store.manifest import SetRecord
 from spillover.support.storage import atomic
 
 GALLERY_SIZE = 8
+_GROUP_ROWS = 1 << 16
 
 
 def complete_sets(sets: Iterable[SetRecord], finished: Finished) -> list[SetRecord]:
@@ -34,7 +35,7 @@ def complete_sets(sets: Iterable[SetRecord], finished: Finished) -> list[SetReco
 def write_tables(
     folder: RunFolder, planned: Sequence[SetRecord], images: ScannedImages, finished: Finished
 ) -> list[SetRecord]:
-    """Write predictions and distances a cell at a time. Gives the sets with what crafting found."""
+    """Write predictions and distances as they are read. Gives the sets with what crafting found."""
     clean = {(s.seed, c.defence, c.target) for s in planned if s.kind == "clean" for c in s.cells}
     paired = (
         s.but(cells=[c for c in s.cells if (s.seed, c.defence, c.target) in clean]) for s in planned
@@ -62,12 +63,12 @@ def write_tables(
                 rows, values = _present(finished.predictions(cell, versions))
                 columns = {name: column[rows] for name, column in each_image.items()}
                 cell_names = names | {"defence": cell.defence, "target": cell.target}
-                _append(predictions, cell_names, columns | {"prediction": values})
+                predictions.append(cell_names, columns | {"prediction": values})
             if record.kind != "clean":
                 rows, made = _present(finished.made(record))
                 measured: dict[str, Any] = {name: [row[name] for row in made] for name in DISTANCES}
                 dead = [row.get("dead_gradient", False) for row in made]
-                _append(distances, names, measured | {"id": ids[rows], "dead_gradient": dead})
+                distances.append(names, measured | {"id": ids[rows], "dead_gradient": dead})
                 passes = [row.get("passes", 0) for row in made]
                 sets[place] = record.but(
                     gradient_passes=None if None in passes else max(passes),
@@ -91,12 +92,39 @@ def _present(values: Sequence[Any]) -> tuple[list[int], list[Any]]:
     return rows, [values[row] for row in rows]
 
 
+class _Rows:
+    """Gathers cells into large row groups, since each group is slow to write and to read."""
+
+    def __init__(self, writer: pq.ParquetWriter) -> None:
+        self._writer = writer
+        self._waiting: list[tuple[Mapping[str, Any], Mapping[str, Any]]] = []
+        self._count = 0
+
+    def append(self, same: Mapping[str, Any], columns: Mapping[str, Any]) -> None:
+        """`same` has the values that all these rows share."""
+        if count := len(columns["id"]):
+            self._waiting.append((same, columns))
+            self._count += count
+        if self._count >= _GROUP_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        shared, varied = zip(*self._waiting, strict=True)
+        owners = np.repeat(np.arange(len(varied)), [len(each["id"]) for each in varied])
+        arrays = [
+            pa.array([each[field.name] for each in shared], field.type).take(owners)
+            if field.name in shared[0]
+            else pa.array(np.concatenate([each[field.name] for each in varied]), field.type)
+            for field in self._writer.schema
+        ]
+        self._writer.write_table(pa.Table.from_arrays(arrays, schema=self._writer.schema))
+        self._waiting, self._count = [], 0
+
+
 @contextmanager
-def _table(file: Path, schema: pa.Schema) -> Iterator[pq.ParquetWriter]:
+def _table(file: Path, schema: pa.Schema) -> Iterator[_Rows]:
     with atomic(file) as partial, pq.ParquetWriter(partial, schema) as writer:
-        yield writer
-
-
-def _append(writer: pq.ParquetWriter, same: Mapping[str, Any], columns: Mapping[str, Any]) -> None:
-    repeated = {name: [value] * len(columns["id"]) for name, value in same.items()}
-    writer.write_table(pa.Table.from_pydict(repeated | dict(columns), writer.schema))
+        yield (rows := _Rows(writer))
+        rows.flush()
