@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from spillover import registrations  # noqa: F401
+from spillover.support.process.collector import quick_imports
 from spillover.support.process.sharing import random_spared
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'spillover' has no attribute {name!r}")
     # Importing Rich draws a random number.
-    with random_spared():
+    with random_spared(), quick_imports():
         return getattr(import_module(f"spillover.{_HOMES[name]}"), name)
 
 

@@ -17,6 +17,7 @@ from spillover.study.settings.study import Study
 from spillover.study.store.folder import RunFolder
 from spillover.study.store.lock import locked
 from spillover.support.errors import ModelError
+from spillover.support.process.collector import old_objects_skipped
 from spillover.support.progress import Progress, obeys_quiet
 from spillover.support.user_code.faults import Failure
 
@@ -55,7 +56,7 @@ def run(
     if not isinstance(study, Study):
         return run_each(load_studies(study), out, quiet=quiet, command=command)
     folder = RunFolder(Path(out).expanduser())
-    with locked(folder):
+    with locked(folder), old_objects_skipped():
         command = command or study.command(folder.path)
         failures = run_study(study, folder, command, Progress(quiet=quiet))
         results = Results.open(folder.path)

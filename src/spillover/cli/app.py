@@ -19,6 +19,7 @@ from spillover.cli.repeats import SingleValues
 from spillover.cli.table import table
 from spillover.cli.verify import verify
 from spillover.support.errors import InputError, ModelError, printable
+from spillover.support.process.collector import quick_imports
 
 app = typer.Typer(
     add_completion=False,
@@ -53,7 +54,8 @@ def _spillover(
 @command()
 def demo(out: opt.Out = Path("runs/demo")) -> None:
     """Fool three small models that the attack never saw, on bundled digits, with no download."""
-    from spillover.cli.demo import demo_study
+    with quick_imports():
+        from spillover.cli.demo import demo_study
 
     typed = shlex.join(["spillover", "demo", "--out", str(out)])
     _run_and_print(lambda api: api.run(demo_study(), out, command=typed), out)
@@ -102,11 +104,12 @@ def run(
     Options override the study file. Running a command again does only what is missing.
     """
     given = {name: value for name, value in locals().items() if value is not None}
-    from spillover.study.settings.files import load_studies, parse_swaps
-
     del given["out"]
-    given["swap"] = parse_swaps(swap or [])
-    studies = load_studies(given.pop("study", None), **given)
+    with quick_imports():
+        from spillover.study.settings.files import load_studies, parse_swaps
+
+        given["swap"] = parse_swaps(swap or [])
+        studies = load_studies(given.pop("study", None), **given)
     typed = _as_typed() if study else None
     _run_and_print(lambda api: api.run_each(studies, out, command=typed), out)
 
@@ -164,12 +167,13 @@ def _as_typed() -> str:
 
 def _run_and_print(work: Callable[[Any], Any], out: Path) -> NoReturn:
     """`work` is handed the `api` module. A gate decides the status, even after a failure."""
-    from rich.console import Console
+    with quick_imports():
+        from rich.console import Console
 
-    from spillover import api
-    from spillover.report.formats.terminal import print_results
+        from spillover import api
+        from spillover.report.formats.terminal import print_results
 
-    # The libraries' objects are then skipped by the collection that frees each model.
+    # For good, so that the last collection, at exit, skips the libraries' objects too.
     gc.freeze()
     failure = None
     try:
@@ -196,8 +200,9 @@ def report(
     ] = None,
 ) -> None:
     """Save tables and figures into a run folder, and print the text formats."""
-    from spillover.analysis.results import Results
-    from spillover.report.export import export
+    with quick_imports():
+        from spillover.analysis.results import Results
+        from spillover.report.export import export
 
     exported = export(Results.open(folder), format)
     if exported.text:
