@@ -71,7 +71,10 @@ class Results:
     def table(self) -> pd.DataFrame:
         """A row for each cell, as in results.csv, and a column for each setting that varies."""
         table = rates.cell_table(self.outcomes, self.distances)
-        return with_settings(table.assign(protocol=self.manifest.protocol), self.manifest)
+        table = table.assign(protocol=self.manifest.protocol)
+        if galleries := {m.name: m.gallery_size for m in self.manifest.models if m.gallery}:
+            table["gallery_size"] = table.target.astype(str).map(galleries).astype("Int64")
+        return with_settings(table, self.manifest)
 
     @cached_property
     def seeds(self) -> pd.DataFrame:

@@ -13,13 +13,15 @@ from spillover.auditing.defaults import HAND_CRAFTED_ATTACK, TRANSFER_ATTACK
 from spillover.auditing.effort import Effort
 from spillover.auditing.gaps import foreseen_gaps
 from spillover.auditing.record import AuditRecord
+from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.loading import open_images
+from spillover.data.scanned import ScannedImages, Size
 from spillover.data.splitting import stratified_split
 from spillover.models.classifier import to_images
 from spillover.sources.catalogue import parse_source
 from spillover.sources.inspection import Inspector
-from spillover.sources.interface import Source
+from spillover.sources.interface import Material, Source
 from spillover.sources.size import choose_size, sample_of
 from spillover.study.plan.images import select
 from spillover.study.settings.study import Study
@@ -30,7 +32,7 @@ from spillover.threats.catalogue import threat_of
 
 OTHER_SURROGATE, SURROGATE_SIZE = "resnet34.a1_in1k", (224, 224)
 
-_SIZES_CHECKED, _IMAGES_TRIED = 256, 8
+_SIZES_CHECKED, _IMAGES_TRIED, _GALLERY_TRIED = 256, 8, 32
 _ALWAYS_UNTESTED = (
     "Changes that this budget does not cover, such as {}, rotations, crops and printing.",
     "Attacks on the training data.",
@@ -58,9 +60,9 @@ def planned(
     data = study.data
     ((name, spec),) = study.named_targets.items()
     parsed = parse_source(spec, trust_pickle=study.trust_pickle)
-    begun = begin(parsed)
+    begun = begin(parsed if train is not None else parsed.without_training_images())
     source = begun.as_deployed()
-    model = None if source.needs_training else source.load()
+    model = None if source.needs_training or source.needs_data else source.load()
 
     images = open_images(data, split="test", label_base=study.label_base)
     training = _training_images(data if train is None else train, study, images, train is not None)
@@ -69,10 +71,17 @@ def planned(
     own_size = model.input_size if model else source.input_size()
     size = choose_size(study.size, first.own_sizes, own_size or SURROGATE_SIZE)
     sample = sample_of(first.set, size)
+    finds_originals = source.finds_originals(has_train=train is not None)
+    if source.needs_data:
+        material = _few_images(first, training, size, study.device)
+        if finds_originals and not classes.count:
+            classes = Classes(len(first))
+        source = source.for_data(classes, sample, material)
+        model = source.load()
     inspector = Inspector(classes, sample, training is not None)
     trials = first.set.take(np.arange(min(_IMAGES_TRIED, len(first)))).resized(size)
     access = Access.to(name, source, model, inspector, to_images(trials.read()).contiguous(), study)
-    if not (training or images.labelled or access.imagenet):
+    if not (training or images.labelled or access.imagenet or finds_originals):
         raise InputError(
             f"{images.source} has no labels, and {name} does not give ImageNet's classes. Put the "
             "images in folders named after their classes, or name labelled ones with --train."
@@ -138,6 +147,16 @@ def planned(
         ),
     }
     return Study(**{field: getattr(study, field) for field in study.model_fields_set} | choices)
+
+
+def _few_images(
+    first: ScannedImages, training: ImageSet | None, size: Size, device: str | None
+) -> Material:
+    """Enough for a gallery on which to try the target."""
+    few = first.take(np.arange(min(_GALLERY_TRIED, len(first)))).resized(size)
+    few = replace(few, set=replace(few.set, target_labels=None))
+    train = ScannedImages.of(training.head(_GALLERY_TRIED).resized(size)) if training else None
+    return Material(train, few.set, few, device=device)
 
 
 def _training_images(given: Any, study: Study, test: ImageSet, named: bool) -> ImageSet | None:

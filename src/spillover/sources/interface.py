@@ -183,8 +183,17 @@ class Source(ABC):
         """Ready for one command, which has locked its run folder if it has one."""
         return self
 
+    @property
+    def needs_data(self) -> bool:
+        """Whether it can be loaded only after `for_data`."""
+        return False
+
     def for_data(self, classes: Classes, sample: Tensor, material: Material) -> "Source":
         """Ready to load, if it takes its classes from the data. `classes` may be empty."""
+        return self
+
+    def without_training_images(self) -> "Source":
+        """Such that training images which the user did not name leave its task as it is."""
         return self
 
     def finds_originals(self, *, has_train: bool) -> bool:

@@ -59,7 +59,7 @@ def store(
     manifest = started.but(
         classes=_class_names(setup, plan.models.values(), earlier),
         data=_record(images),
-        labelled_by=None if setup.data.labelled else next(iter(study.named_surrogates)),
+        labelled_by=setup.labeller,
         models=[plan.models[name].record for name in study.models if name in plan.models],
         sets=complete_sets(plan.sets, finished) if run.failures else plan.sets,
         notes=[*setup.notes, *run.notes],

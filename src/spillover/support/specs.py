@@ -33,11 +33,19 @@ Side = Annotated[int, Field(ge=1, le=4096)]
 
 # A comma in brackets or before a number belongs to a list, which `configure` gives advice on.
 _BETWEEN_SETTINGS = re.compile(r",(?!\s*[-+.]*\d[^=,]*(?:,|$)|[^=]*[])}])")
+# A template may hold commas and colons, so only another setting's name ends it.
+_PROSE = re.compile(r"([:,])\s*template\s*=(.*?)(?:,(?=\s*\w+\s*=)|$)", re.IGNORECASE)
 _REPEAT = "To try several values, repeat the whole spec with one in each"
 
 
 def split_settings(spec: str) -> tuple[str, dict[str, str]]:
     """Split `hf:org/model:size=64` into `hf:org/model` and `{"size": "64"}`."""
+    if prose := _PROSE.search(spec):
+        rest = _PROSE.sub(r"\1", spec, count=1).strip().rstrip(":,")
+        name, others = split_settings(rest)
+        if "template" in others:
+            raise InputError(f"In {spec!r}, the setting 'template' is given twice. {_REPEAT}.")
+        return name, others | {"template": prose[2].strip()}
     name, colon, tail = spec.strip().rpartition(":")
     # The query of a URL has an equals sign too.
     if not colon or "=" not in tail or ("://" in spec and not re.match(r"\s*\w+\s*=", tail)):

@@ -1,7 +1,7 @@
 """Scoring a submission on targets: clean, as submitted, and clipped to the budget."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 from spillover.analysis.statistics import mean_rate
 from spillover.data.decoding.pixels import fit, is_grey
 from spillover.data.imageset import ImageSet
+from spillover.data.scanned import ScannedImages
 from spillover.models.classifier import to_images
 from spillover.models.network import Size
 from spillover.models.non_classes import NO_ANSWER
@@ -23,9 +24,10 @@ from spillover.sources.checks.chance import check_above_chance
 from spillover.sources.checks.conventions import check_convention
 from spillover.sources.checks.multi_label import check_single_label
 from spillover.sources.inspection import Inspector
-from spillover.sources.interface import Source
+from spillover.sources.interface import Material, Source
 from spillover.sources.matched import MatchedModel
 from spillover.sources.size import sample_of, size_for
+from spillover.study.plan.images import each_its_own_class
 from spillover.support.errors import InputError, ModelError, blaming_the_model
 from spillover.support.progress import Progress
 from spillover.support.randomness import private_global_state
@@ -37,6 +39,8 @@ from spillover.verification.submission import Pairs
 
 Pixels = NDArray[np.uint8]
 Labels = NDArray[np.int64]
+Predict = Callable[[Pixels, ImageSet], Labels]
+"""From versions of some clean images to their classes."""
 
 _VERSIONS = ("clean", "submitted", "clipped")
 _PIXELS_IN_A_BATCH = 64 * 224 * 224
@@ -69,6 +73,8 @@ class Scorer:
         if not len(pairs):
             return [], notes
         data = pairs.clean
+        if not data.labelled and source.finds_originals(has_train=False):
+            data = each_its_own_class(data)
         size = size_for(source, self.size, sizes)
         sample = sample_of(data, size)
         try:
@@ -110,28 +116,33 @@ class Scorer:
 
     def _predictor(
         self, name: str, source: Source, clean: ImageSet, sample: Tensor
-    ) -> tuple[Callable[[Pixels], Labels], int]:
+    ) -> tuple[Predict, int]:
         """From pixels to the data's classes, or to the model's own if the data has none."""
+        if source.needs_data:
+            aims = clean.target_labels if self.targeted else None
+            scored = ScannedImages.of(replace(clean, target_labels=aims))
+            material = Material(None, clean, scored, device=self.device, progress=self.progress)
+            source = source.for_data(clean.classes, sample, material)
         check_single_label(name, source, clean)
         classes, on_device = clean.classes, sample.to(choose_device(self.device))
         if not classes.count:
             model = source.load()
             with blaming_the_model():
-                return model.classifier(classes, on_device).predict, 0
+                own = model.classifier(classes, on_device)
+            return lambda pixels, _: own.predict(pixels), 0
         found = Inspector(classes, sample, can_train=False).inspect(name, source)
         assert isinstance(found, MatchedModel)
         check_convention(found, clean)
         with blaming_the_model():
             classifier = found.load().classifier(classes, on_device)
 
-        def predict(pixels: Pixels) -> Labels:
-            return found.in_data_classes(classifier.predict(pixels), numbered=not classes.names)
+        def predict(pixels: Pixels, images: ImageSet) -> Labels:
+            answers = found.source.as_classes(classifier.predict(pixels), images.ids)
+            return found.in_data_classes(answers, numbered=not classes.names)
 
         return predict, found.classes.count
 
-    def _predict_all(
-        self, name: str, predict: Callable[[Pixels], Labels], pairs: Pairs, size: Size
-    ) -> Labels:
+    def _predict_all(self, name: str, predict: Predict, pairs: Pairs, size: Size) -> Labels:
         """Predictions as versions × images."""
         at_once = images_at_once(_PIXELS_IN_A_BATCH, size, _LARGEST_BATCH)
         predictions = []
@@ -140,9 +151,10 @@ class Scorer:
                 clean, submitted, clipped = self._versions(batch, size)
                 moved = (submitted != clipped).any(axis=(1, 2, 3))
                 with blaming_the_model():
-                    answers = np.stack([predict(clean), predict(submitted)])[[0, 1, 1]]
+                    answers = np.stack([predict(each, batch.clean) for each in (clean, submitted)])
+                    answers = answers[[0, 1, 1]]
                     if moved.any():
-                        answers[2, moved] = predict(clipped[moved])
+                        answers[2, moved] = predict(clipped[moved], batch.clean.take(moved))
                 predictions.append(answers)
                 advance(len(batch))
         return np.concatenate(predictions, axis=1)

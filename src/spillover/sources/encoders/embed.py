@@ -76,7 +76,7 @@ class EmbedSource(Source):
     encoder: Encoder
     settings: GallerySettings
 
-    is_single_label = True
+    is_single_label = needs_data = True
 
     @classmethod
     def parse(cls, spec: str, *, trust_pickle: bool) -> Self | None:
@@ -103,6 +103,10 @@ class EmbedSource(Source):
     @property
     def runs_users_code(self) -> bool:
         return self.encoder.runs_users_code
+
+    def without_training_images(self) -> Source:
+        match = self.settings.match or "original"
+        return replace(self, settings=replace(self.settings, match=match))
 
     def finds_originals(self, *, has_train: bool) -> bool:
         return self.settings.match == "original" or not (self.settings.match or has_train)

@@ -1,6 +1,5 @@
 """`zero-shot:NAME`: CLIP or SigLIP, which answers with the class whose prompt is nearest."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,8 +26,6 @@ from spillover.support.storage import key_of
 from spillover.support.user_code.fingerprint import fingerprint
 
 _PREFIX = "zero-shot:"
-# A template is prose, so only another setting's name ends it.
-_TEMPLATE = re.compile(r"([:,])\s*template\s*=(.*?)(?:,(?=\s*\w+\s*=)|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -45,21 +42,20 @@ class ZeroShotSource(Source):
     template: str
     classes: Classes | None = field(repr=False)
 
-    is_single_label = True
+    is_single_label = needs_data = True
 
     @classmethod
     def parse(cls, spec: str, *, trust_pickle: bool) -> Self | None:
         if not (rest := spec.strip()).lower().startswith(_PREFIX):
             return None
-        rest, template = rest[len(_PREFIX) :], ZeroShotSettings.template
-        if found := _TEMPLATE.search(rest):
-            rest, template = _TEMPLATE.sub(r"\1", rest, count=1).rstrip(":,"), found[2].strip()
+        name, given = split_settings(rest[len(_PREFIX) :])
+        # `configure` would take prose with a comma for a list of values.
+        template = given.pop("template", ZeroShotSettings.template)
         if "{}" not in template:
             raise InputError(
                 f"In {spec!r}, the template needs {{}} where the class's name goes, as in "
                 "'template=a photo of a {}'."
             )
-        name, given = split_settings(rest)
         listing = configure(ZeroShotSettings(), given, spec).classes
         return cls(HubEncoder.named(name), template, listed_classes(listing) if listing else None)
 

@@ -9,7 +9,7 @@ from spillover.models.classifier import Classifier
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.sources.inspection import Inspector
-from spillover.sources.interface import Model, Source
+from spillover.sources.interface import Material, Model, Source
 from spillover.sources.module import ModuleModel
 from spillover.support.errors import InputError
 from spillover.support.user_code.fingerprint import fingerprint
@@ -27,6 +27,16 @@ class Joined(Source):
 
     def trained_on(self) -> set[str]:
         return {digest for member in self.members for digest in member.trained_on()}
+
+    def input_size(self) -> None:
+        return None
+
+    @property
+    def needs_data(self) -> bool:
+        return any(member.needs_data for member in self.members)
+
+    def for_data(self, classes: Classes, sample: Tensor, material: Material) -> Source:
+        return Joined(tuple(one.for_data(classes, sample, material) for one in self.members))
 
     def as_deployed(self) -> Source:
         return Joined(tuple(member.as_deployed() for member in self.members))

@@ -16,6 +16,7 @@ from spillover.support.registry import ATTACHMENTS
 from spillover.support.specs import split_members, split_settings
 from spillover.threats.catalogue import PATCH
 
+_FILE_SETTING = r"([:,](?:checkpoint=|classes=(?!imagenet(?:,|$))))([^,]+)"
 _MODEL_FIELDS = ("surrogates", "targets")
 _PLUGIN_FIELDS = ("attacks", "defences", "measures")
 _MOST_BYTES = 200_000
@@ -178,7 +179,12 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     def locate_model(spec: str) -> str:
         if len(members := split_members(spec)) > 1 and not (folder / spec).exists():
             return "+".join(map(locate_model, members))
-        spec = re.sub(r"(?<=[:,]checkpoint=)[^,]+", lambda match: locate(match[0]), spec)
+        spec = re.sub(_FILE_SETTING, lambda match: match[1] + locate(match[2]), spec)
+        if encoder := re.fullmatch(r"(embed:|zero-shot:)(.+?)(:\s*\w+\s*=.*)?", spec):
+            return encoder[1] + locate_name(encoder[2]) + (encoder[3] or "")
+        return locate_name(spec)
+
+    def locate_name(spec: str) -> str:
         name, _ = split_settings(spec)
         is_file = any(
             (folder / name / inner).is_file() for inner in ("", "model.json", "config.json")

@@ -1,0 +1,58 @@
+"""Encoders in audits, in `verify` and in study files."""
+
+import pytest
+
+import spillover as sp
+import tiny
+from checkpoints import save_text_and_image
+from driving import cell
+from spillover.data.imageset import ImageSet
+from spillover.study.settings.files import load_study
+
+PIXELS, LABELS = tiny.make_images(12)
+ENCODER = (
+    "import torch\nmodule = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 8))\n"
+)
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    (tmp_path / "mine.py").write_text(ENCODER)
+    return f"embed:{tmp_path / 'mine.py'}:module"
+
+
+@pytest.mark.parametrize("labels", [LABELS, None])
+def test_verify_looks_for_each_original(encoder, labels):
+    submitted = PIXELS[[3, 1, 2, 0, *range(4, 12)]]
+    clean = ImageSet.from_arrays(PIXELS, labels)
+    scores = sp.verify(clean, submitted, "254/255", targets=encoder, quiet=True).scores
+    assert list(scores.success_rate) == pytest.approx([0, 2 / 12, 2 / 12])
+
+
+@pytest.mark.parametrize("labels", [LABELS, None])
+def test_an_audit_without_train_asks_for_originals(encoder, labels, tmp_path, monkeypatch):
+    monkeypatch.setattr("spillover.api.save_run_outputs", lambda _results: None)
+    data = ImageSet.from_arrays(PIXELS, labels)
+    options = {"surrogates": [tiny.first], "eps": ["16/255"], "queries": 2, "attacks": ["fgsm"]}
+    results = sp.audit(encoder, data, tmp_path / "audit", defences=[], quiet=True, **options)
+    assert {model.name: model.gallery for model in results.manifest.models}[encoder] == "originals"
+    assert results.exposure.success_rate.max() == 1
+
+
+def test_a_study_files_encoders_are_found_beside_it(encoder, tmp_path, photos):
+    save_text_and_image(tmp_path / "clip")
+    (tmp_path / "names.txt").write_text("ant\nbee\ncat\ndog\n")
+    (tmp_path / "study.toml").write_text(
+        'data = "photos"\nattacks = ["fgsm"]\nallow_chance = true\n'
+        '[surrogates]\nmine = "embed:mine.py:module:gallery=9"\n'
+        '[targets]\nclip = "zero-shot:clip:template=a pet: {}, small,classes=names.txt"\n'
+    )
+    results = sp.run(load_study(str(tmp_path / "study.toml")), tmp_path / "run", quiet=True)
+    assert results.manifest.models[1].template == "a pet: {}, small"
+    assert cell(results, attack="fgsm", target="mine").gallery_size == 12
+    assert results.manifest.models[1].prompts == 4
+
+
+def test_the_model_that_labelled_the_images_is_recorded(encoder, run):
+    results = run(data=PIXELS, surrogates=[encoder])
+    assert results.manifest.labelled_by == "second"
