@@ -1,6 +1,7 @@
 """oneDNN's kernels, called directly so that weights are laid out once or not at all.
 
-Torch leaves float32 matrix products to MKL, which runs at half this speed on AMD's AVX-512.
+Torch leaves float32 matrix products to MKL, which runs at half this speed on AMD's AVX-512. With
+AVX2 alone, MKL is the faster one.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from torch import Tensor
 # With fewer, the call costs more than it saves.
 _FEWEST_WEIGHTS = 2**15
 _NO_ACTIVATION: Any = "none", [], ""
-_ON_X86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def has_onednn() -> bool:
@@ -57,7 +58,7 @@ class DirectKernel:
 
 def is_worth_calling_directly(weight: Tensor) -> bool:
     """For a linear layer's weights."""
-    usual = _ON_X86 and weight.is_cpu and weight.dtype in (torch.float32, torch.bfloat16)
+    usual = _HAS_AVX512 and weight.is_cpu and weight.dtype in (torch.float32, torch.bfloat16)
     gains = usual and not weight.requires_grad and weight.numel() >= _FEWEST_WEIGHTS
     return gains and has_onednn() and _multiplies(_linear_operator(), weight.dtype)
 
