@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from spillover.support.errors import ModelError
+from spillover.support.storage import ANSWERS_FOLDER, key_of
 
 _MOST_KEPT_IMAGES = 32
 _SCHEMA = """
@@ -18,6 +19,12 @@ CREATE TABLE IF NOT EXISTS images (key TEXT PRIMARY KEY, png BLOB);
 CREATE TABLE IF NOT EXISTS state (one PRIMARY KEY, version TEXT, sent INTEGER, next_turn REAL);
 INSERT OR IGNORE INTO state VALUES (1, hex(randomblob(16)), 0, 0);
 """
+
+
+def answers_file(run_folder: Path, name: str) -> Path:
+    file = run_folder.absolute() / ANSWERS_FOLDER / f"{key_of(name)[:16]}.sqlite"
+    file.parent.mkdir(exist_ok=True)
+    return file
 
 
 class Memory:

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import Field
 from scipy.special import logit
 
 from spillover.data.decoding.pixels import decode
-from spillover.sources.endpoints.client import Client
-from spillover.sources.endpoints.memory import Memory
+from spillover.sources.endpoints.connection import Connection, RequestSettings
 from spillover.sources.endpoints.protocols import (
     OpenInference,
     Pixels,
@@ -21,7 +19,6 @@ from spillover.sources.endpoints.protocols import (
 )
 from spillover.sources.tensor_input import TensorSettings
 from spillover.support.errors import ModelError
-from spillover.support.specs import Count, Positive
 from spillover.support.storage import digest
 
 # Any change shows in scores. Labels show it only on some images.
@@ -31,15 +28,7 @@ _SURE = 1e-12, 1 - 1e-5
 
 
 @dataclass(frozen=True)
-class EndpointSettings(TensorSettings):
-    token: str | None = None
-    """The name of the environment variable that holds a bearer token."""
-    rate: Annotated[Positive, Field(ge=0.001)] = 10
-    """Requests a second."""
-    max_queries: Count = 100_000
-    """Requests in one command."""
-    timeout: Annotated[Positive, Field(le=3600)] = 30
-
+class EndpointSettings(RequestSettings, TensorSettings):
     @property
     def of_images(self) -> TensorSettings:
         """Those that answers depend on."""
@@ -50,15 +39,10 @@ def speaks_open_inference(url: str) -> bool:
     return "/v2/models/" in url.partition("?")[0]
 
 
-class Service:
+class Service(Connection):
     def __init__(self, url: str, settings: EndpointSettings, file: Path | None) -> None:
-        self.memory = memory = Memory(file)
+        super().__init__(settings, file)
         self._variant = repr(settings.of_images).encode()
-        self._client = Client(
-            settings.token,
-            settings.timeout,
-            lambda: memory.take_turn(settings.rate, settings.max_queries),
-        )
         self.protocol: Protocol = (
             OpenInference(url, self._client, settings, self._metadata)
             if speaks_open_inference(url)
@@ -77,7 +61,6 @@ class Service:
         return reply
 
     def has_changed(self) -> bool:
-        """Whether a few stored images get other answers now."""
         checked = 0
         for key, png in self.memory.images():
             if self._key(pixels := decode(png, "A stored image")) == key:
@@ -87,9 +70,7 @@ class Service:
                 checked += bool(now)
                 if _is_telling(before) and checked >= _RECHECKED_SCORES:
                     break
-        if not checked and self._client.last_fault:
-            raise ModelError(f"it gave no answer ({self._client.last_fault})")
-        return not checked
+        return self._is_unknown(checked)
 
     def _key(self, pixels: Pixels) -> str:
         return digest(self._variant, str(pixels.shape).encode(), np.ascontiguousarray(pixels))
