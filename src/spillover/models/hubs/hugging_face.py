@@ -12,7 +12,7 @@ from spillover.models.outputs import SINGLE_LABEL, multi_label
 from spillover.models.preparation.processors import Processor
 from spillover.support.errors import InputError, describe, import_extra
 
-_SAFELY = {"trust_remote_code": False}
+SAFELY = {"trust_remote_code": False}
 _NO_BAR = {"disable": True}
 
 
@@ -20,7 +20,7 @@ def rebuilt(stored: dict[str, Any]) -> Any:
     """An untrained model with a stored configuration."""
     transformers = import_extra("transformers", "hf")
     config = transformers.CONFIG_MAPPING[stored["model_type"]].from_dict(stored)
-    return transformers.AutoModelForImageClassification.from_config(config, **_SAFELY)
+    return transformers.AutoModelForImageClassification.from_config(config, **SAFELY)
 
 
 class Checkpoint:
@@ -28,22 +28,22 @@ class Checkpoint:
 
     def __init__(self, name: str) -> None:
         self._name, self._library = name, import_extra("transformers", "hf")
-        with _quietly(self._library.logging):
-            self._config = self._library.AutoConfig.from_pretrained(name, **_SAFELY)
+        with quietly(self._library.logging):
+            self._config = self._library.AutoConfig.from_pretrained(name, **SAFELY)
         self._wraps_timm = self._config.model_type == "timm_wrapper"
 
     def _loaded(self, models: Any, **options: Any) -> tuple[Any, set[str]]:
         """The model, and the weights that it lacks and transformers fills with random numbers."""
-        with _quietly(self._library.logging):
+        with quietly(self._library.logging):
             model, report = models.from_pretrained(
-                self._name, config=self._config, output_loading_info=True, **options, **_SAFELY
+                self._name, config=self._config, output_loading_info=True, **options, **SAFELY
             )
         return model.float(), set(report["missing_keys"]) & dict(model.named_parameters()).keys()
 
     def tokenizer(self) -> Any:
         try:
-            with _quietly(self._library.logging):
-                return self._library.AutoTokenizer.from_pretrained(self._name, **_SAFELY)
+            with quietly(self._library.logging):
+                return self._library.AutoTokenizer.from_pretrained(self._name, **SAFELY)
         except ImportError as error:
             raise InputError(
                 f"The tokenizer of {self._name} needs a package ({describe(error)[:90]}...). For "
@@ -54,7 +54,7 @@ class Checkpoint:
         if self._wraps_timm:
             return Processor.of_timm(self._config.architecture, self._config.pretrained_cfg)
         try:
-            own = self._library.AutoImageProcessor.from_pretrained(self._name, **_SAFELY)
+            own = self._library.AutoImageProcessor.from_pretrained(self._name, **SAFELY)
         except OSError as error:
             if not Path(self._name).is_dir():
                 raise
@@ -97,7 +97,7 @@ class ClassifierCheckpoint(Checkpoint):
     def _model(self, pretrained: bool, **options: Any) -> tuple[Any, set[str]]:
         models = self._library.AutoModelForImageClassification
         if not pretrained:
-            return models.from_config(self._config, **_SAFELY).float(), set()
+            return models.from_config(self._config, **SAFELY).float(), set()
         return self._loaded(models, **options)
 
     def _has_timms_embedding(self) -> bool:
@@ -109,7 +109,7 @@ class ClassifierCheckpoint(Checkpoint):
 
 
 @contextmanager
-def _quietly(logging: Any) -> Iterator[None]:
+def quietly(logging: Any) -> Iterator[None]:
     """Without the bar for reading weights, or the table of missing ones. Downloads keep theirs."""
     with ExitStack() as undo:
         undo.callback(logging.set_verbosity, logging.get_verbosity())
