@@ -1,6 +1,7 @@
 """What a target is: anything that gives each image a class."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from spillover.models.non_classes import NO_ANSWER
+from spillover.models.subjects import Exchange, Subject
 from spillover.support.randomness import Draws
 
 
@@ -32,6 +34,17 @@ class Classifier(ABC):
     def predict(self, pixels: NDArray[np.uint8]) -> NDArray[np.int64]:
         """The class index, or `NO_ANSWER`, of each of N×H×W×3 images."""
         return top_class(self.logits(to_images(pixels, self.device)))
+
+    def turns(self, subjects: Sequence[Subject]) -> Iterator[tuple[slice, "Classifier"]]:
+        """The rows of a batch that can be scored together, each with the classifier to ask.
+
+        A model that has a question for each image takes them one at a time.
+        """
+        yield slice(None), self
+
+    def exchange(self) -> Exchange | None:
+        """What the classifier of a turn was asked and has replied, if it replies in words."""
+        return None
 
 
 def has_answer(scores: Tensor) -> Tensor:

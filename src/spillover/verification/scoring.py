@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from spillover.analysis.statistics import mean_rate
 from spillover.data.decoding.pixels import fit, is_grey
 from spillover.data.imageset import ImageSet
 from spillover.data.scanned import ScannedImages
-from spillover.models.classifier import to_images
+from spillover.models.classifier import Classifier, to_images
 from spillover.models.network import Size
 from spillover.models.non_classes import NO_ANSWER
 from spillover.models.replies import NEVER_ANSWERS
 from spillover.models.runtime.devices import choose_device, own_modes
+from spillover.models.subjects import subjects_of
 from spillover.sources.catalogue import (
     parse_source,
 )
@@ -128,8 +130,7 @@ class Scorer:
         if not classes.count:
             model = source.load()
             with blaming_the_model():
-                own = model.classifier(classes, on_device)
-            return lambda pixels, _: own.predict(pixels), 0
+                return partial(self._in_turns, model.classifier(classes, on_device)), 0
         found = Inspector(classes, sample, can_train=False).inspect(name, source)
         assert isinstance(found, MatchedModel)
         check_convention(found, clean)
@@ -137,10 +138,16 @@ class Scorer:
             classifier = found.load().classifier(classes, on_device)
 
         def predict(pixels: Pixels, images: ImageSet) -> Labels:
-            answers = found.source.as_classes(classifier.predict(pixels), images.ids)
+            answers = found.source.as_classes(
+                self._in_turns(classifier, pixels, images), images.ids
+            )
             return found.in_data_classes(answers, numbered=not classes.names)
 
         return predict, found.classes.count
+
+    def _in_turns(self, classifier: Classifier, pixels: Pixels, images: ImageSet) -> Labels:
+        turns = classifier.turns(subjects_of(images, targeted=self.targeted))
+        return np.concatenate([asked.predict(pixels[rows]) for rows, asked in turns])
 
     def _predict_all(self, name: str, predict: Predict, pairs: Pairs, size: Size) -> Labels:
         """Predictions as versions × images."""

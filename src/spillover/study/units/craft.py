@@ -18,7 +18,8 @@ from spillover.attacks.attackers import Judge, attacker_for, judge_by
 from spillover.attacks.loop import Task
 from spillover.attacks.recipe import Recipe
 from spillover.data.imageset import ImageSet
-from spillover.models.classifier import to_images
+from spillover.models.classifier import Classifier, to_images
+from spillover.models.subjects import subjects_of
 from spillover.sources.matched import MatchedModel
 from spillover.study.store.manifest import SetRecord
 from spillover.study.units.distances import distances
@@ -112,13 +113,19 @@ class Crafting:
         return Task(self.recipe, self.threat, self.targeted, pool, workspace.precision)
 
     def change(self, clean: Pixels, unit: CraftUnit) -> Changed:
-        workspace, task = unit.workspace, self.task(unit.workspace)
-        draws = Draws.for_images(unit.record.seed, unit.images.ids, workspace.device)
-        labels = torch.tensor(unit.inputs, device=workspace.device)
+        with blaming_the_model():
+            judges = self._judges(unit)
+        for rows, judge in judges:
+            yield from self._change(clean, unit, rows, judge)
+
+    def _change(self, clean: Pixels, unit: CraftUnit, rows: slice, judge: Judge | None) -> Changed:
+        workspace, task, clean = unit.workspace, self.task(unit.workspace), clean[rows]
+        draws = Draws.for_images(unit.record.seed, unit.images.ids[rows], workspace.device)
+        labels = torch.tensor(unit.inputs[rows], device=workspace.device)
         with blaming_the_model():
             surrogate = partial(workspace.surrogate, self.model)
             scorer = partial(workspace.scorer, self.model)
-            attacker = attacker_for(task, surrogate, scorer, judge=self._judge(workspace))
+            attacker = attacker_for(task, surrogate, scorer, judge=judge)
             for chunk in attacker.craft(torch.from_numpy(clean).permute(0, 3, 1, 2), labels, draws):
                 facts = {"passes": chunk.passes, "acceleration": attacker.acceleration}
                 marks = {
@@ -130,10 +137,14 @@ class Crafting:
                 for row, pixels in enumerate(as_pixels(chunk.images)):
                     yield pixels, facts | {name: each[row].item() for name, each in marks.items()}
 
-    def _judge(self, workspace: Workspace) -> Judge | None:
+    def _judges(self, unit: CraftUnit) -> Sequence[tuple[slice, Judge | None]]:
         if not (asked := self.asked):
-            return None
-        judge = judge_by(workspace.scorer(asked, beside=self.model), self.targeted)
+            return [(slice(None), None)]
+        turns = unit.workspace.scorer(asked, beside=self.model).turns(subjects_of(unit.images))
+        return [(rows, self._judge(asked, classifier)) for rows, classifier in turns]
+
+    def _judge(self, asked: MatchedModel, classifier: Classifier) -> Judge:
+        judge = judge_by(classifier, self.targeted)
         # From the surrogate's number for each class to the target's.
         numbers = torch.zeros(self.model.outputs.max() + 1, dtype=torch.int64)
         numbers[self.model.outputs] = torch.from_numpy(asked.outputs)

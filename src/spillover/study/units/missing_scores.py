@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from spillover.models.non_classes import NO_ANSWER
+from spillover.models.subjects import subjects_of
 from spillover.study.plan.sets import Plan
 from spillover.study.store.finished import Finished
 from spillover.study.store.manifest import CellRecord, SetRecord
@@ -71,4 +72,4 @@ class MissingScores:
             if record.kind == "clean"
             else SavedImages(self._workspace.folder.images(record, images.ids), versions)
         )
-        return Shard(stored, images.ids, keys)
+        return Shard(stored, subjects_of(images), keys)

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from spillover.data.imageset import ImageSet
 from spillover.defences.base import Defence
 from spillover.defences.catalogue import blaming_the_defence
+from spillover.models.subjects import Subject
 from spillover.sources.matched import MatchedModel
 from spillover.study.units.craft import Pixels, SavedImages
 from spillover.study.units.workspace import Workspace
@@ -41,8 +44,12 @@ class Shard:
     """Images that are decoded once for all the units that score them."""
 
     images: ImageSet | SavedImages
-    ids: list[str]
+    subjects: list[Subject]
     row_keys: list[str]
+
+    @property
+    def ids(self) -> list[str]:
+        return [subject.id for subject in self.subjects]
 
     @cached_property
     def pixels(self) -> Pixels:
@@ -68,14 +75,16 @@ class ScoreUnit:
 
     def run(self, pixels: Pixels, advance: Advance) -> None:
         draws = Draws.for_images(self.seed, self.shard.ids)
+        found = []
         with blaming_the_model():
             loaded = (*self.team, *self.defence.models)
             target, *others = self.workspace.classifiers(loaded, self.target, *self.helpers)
             helpers = dict(zip(self.defence.models, others, strict=True))
-            with blaming_the_defence(self.defence_name):
-                answers = self.defence.predict(target, pixels, draws, helpers)
+            for turn, asked in target.turns(self.shard.subjects):
+                with blaming_the_defence(self.defence_name):
+                    found.append(self.defence.predict(asked, pixels[turn], draws[turn], helpers))
         answering = self.helpers[0] if self.helpers else self.target
-        answers = answering.source.as_classes(answers, self.shard.ids)
+        answers = answering.source.as_classes(np.concatenate(found), self.shard.ids)
         predictions = answering.in_data_classes(answers, numbered=not self.workspace.classes.names)
         rows = zip(self.shard.row_keys, predictions.tolist(), strict=True)
         self.workspace.ledger.add(self.job, dict(rows))
