@@ -28,6 +28,13 @@ def _about_the_run(run: ReportedRun) -> Iterator[str]:
             f"The images are model-labelled: the clean predictions of {model} stand in for labels. "
             "Rates measure disagreement with that model, not with the truth."
         )
+    for asked in run.manifest.models:
+        if asked.choices and asked.choices < len(run.manifest.classes):
+            yield (
+                f"{asked.name} chose among {asked.choices} classes for each image, the true one "
+                f"included, so a guess is right on {1 / asked.choices:.0%}. Its rates cannot be "
+                "compared with those of a model that chooses among all classes."
+            )
     for (surrogate, target), families in run.kin.items():
         yield (
             f"{target} and the surrogate {surrogate} both have a {listed(families)} encoder, so "

@@ -25,6 +25,8 @@ class ModelRecord(Record):
     template: str | None = None
     """A zero-shot model's prompt."""
     prompts: int | None = None
+    choices: int | None = None
+    """How many classes it is offered for each image, if it is asked a question."""
     training: str | None = None
     """How the study trained or fitted it, in words."""
     architecture: str | None = None

@@ -8,6 +8,7 @@ import numpy as np
 
 from spillover.models.non_classes import NO_ANSWER
 from spillover.models.replies import NEVER_ANSWERS
+from spillover.models.subjects import subjects_of
 from spillover.sources.checks.chance import check_above_chance
 from spillover.sources.checks.conventions import check_convention
 from spillover.sources.checks.multi_label import check_single_label
@@ -24,6 +25,7 @@ from spillover.study.units.fit import FitUnit
 from spillover.study.units.labelling import labelled_by, labels_by
 from spillover.study.units.shifts import shift_measures
 from spillover.support.errors import InputError, ModelError
+from spillover.support.storage import key_of
 from spillover.support.user_code.faults import Failure
 
 Models = dict[str, MatchedModel]
@@ -91,7 +93,18 @@ def labelled(run: Run, plan: Plan) -> Plan:
         plan = _with_labels(run, plan, plan.setup.labeller)
     models = [plan.models[name] for name in plan.setup.study.models if name in plan.models]
     measures = plan.setup.measures | shift_measures(models, run.workspace)
-    return replace(plan, setup=replace(plan.setup, measures=measures))
+    return replace(plan, setup=replace(plan.setup, measures=measures), models=_as_asked(plan))
+
+
+def _as_asked(plan: Plan) -> Models:
+    """A model's choices hold each image's label, so its results hold for these labels alone."""
+    data, labeller, models = plan.setup.data, plan.setup.labeller, dict(plan.models)
+    for name, model in plan.models.items():
+        if model.record.choices:
+            labels = models[labeller].record.fingerprint if labeller else subjects_of(data)
+            record = model.record.but(fingerprint=key_of(model.record.fingerprint, labels))
+            models[name] = replace(model, record=record)
+    return models
 
 
 def _with_labels(run: Run, plan: Plan, name: str) -> Plan:
@@ -141,8 +154,8 @@ def check_accuracy(run: Run, plan: Plan, name: str) -> None:
         run.failures[name] = NEVER_ANSWERS
         return
     try:
-        classes = plan.models[name].classes.count
-        check_above_chance(name, labels[answered], predictions[answered], classes)
+        classes, choices = plan.models[name].classes.count, plan.models[name].record.choices
+        check_above_chance(name, labels[answered], predictions[answered], classes, choices)
     except InputError:
         allowed = plan.setup.study.allow_chance
         if allowed is not True and name not in (allowed or []):

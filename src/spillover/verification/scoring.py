@@ -81,15 +81,16 @@ class Scorer:
         sample = sample_of(data, size)
         try:
             with own_modes(choose_device(self.device)), private_global_state():
-                predict, classes = self._predictor(name, source, data.resized(size), sample)
+                predict, matched = self._predictor(name, source, data.resized(size), sample)
                 predictions = self._predict_all(name, predict, pairs, size)
         except ModelError as error:
             raise ModelError(f"{name} failed: {error}") from error
         answered = predictions != NO_ANSWER
         if not (known := answered[0]).any():
             raise ModelError(f"{name} failed: {NEVER_ANSWERS}.")
-        if data.labelled and not self.allow_chance:
-            check_above_chance(name, data.labels[known], predictions[0, known], classes)
+        if matched and data.labelled and not self.allow_chance:
+            classes, choices = matched.classes.count, matched.record.choices
+            check_above_chance(name, data.labels[known], predictions[0, known], classes, choices)
 
         labels = data.labels if data.labelled else predictions[0]
         right = predictions == labels
@@ -118,7 +119,7 @@ class Scorer:
 
     def _predictor(
         self, name: str, source: Source, clean: ImageSet, sample: Tensor
-    ) -> tuple[Predict, int]:
+    ) -> tuple[Predict, MatchedModel | None]:
         """From pixels to the data's classes, or to the model's own if the data has none."""
         if source.needs_data:
             aims = clean.target_labels if self.targeted else None
@@ -130,7 +131,7 @@ class Scorer:
         if not classes.count:
             model = source.load()
             with blaming_the_model():
-                return partial(self._in_turns, model.classifier(classes, on_device)), 0
+                return partial(self._in_turns, model.classifier(classes, on_device)), None
         found = Inspector(classes, sample, can_train=False).inspect(name, source)
         assert isinstance(found, MatchedModel)
         check_convention(found, clean)
@@ -143,7 +144,7 @@ class Scorer:
             )
             return found.in_data_classes(answers, numbered=not classes.names)
 
-        return predict, found.classes.count
+        return predict, found
 
     def _in_turns(self, classifier: Classifier, pixels: Pixels, images: ImageSet) -> Labels:
         turns = classifier.turns(subjects_of(images, targeted=self.targeted))

@@ -9,16 +9,32 @@ from spillover.support.errors import InputError
 
 # The share of the way from chance to perfect that a model must come.
 _MARGIN = 0.05
+# A model that always picks one letter is right by luck, and no attack could fool it.
+_MARGIN_WITH_CHOICES = 0.3
 _CONVINCING = 0.4
 _FEWEST_IN_A_CLASS = 4
 
 
 def check_above_chance(
-    name: str, labels: NDArray[np.int64], predictions: NDArray[np.int64], classes: int
+    name: str,
+    labels: NDArray[np.int64],
+    predictions: NDArray[np.int64],
+    classes: int,
+    choices: int | None = None,
 ) -> None:
+    """`choices` is the number of classes that it was offered for each image, if not all."""
     if classes < 2:
         return
     accuracy = float(np.mean(labels == predictions))
+    if choices:
+        if accuracy >= (1 + _MARGIN_WITH_CHOICES * (choices - 1)) / choices:
+            return
+        raise InputError(
+            f"{name} gets {accuracy:.1%} of {len(labels)} clean images right, which is too near to "
+            f"guessing among {choices} choices, so success rates would mean nothing. Check that it "
+            "takes images and that the classes' names describe them, or use more images. To go on "
+            "all the same, add --allow-chance."
+        )
     if len(set(predictions)) == 1 < len(set(labels)):
         raise InputError(
             f"{name} gives the same answer on all {len(labels)} clean images, which is no better "

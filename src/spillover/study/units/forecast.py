@@ -51,7 +51,7 @@ def size_and_time(
     if not is_large and sum(n * paces.get(name, 0) for name, n in forwards.items()) < _LONG_SECONDS:
         return None
     seconds = sum(
-        count * _seconds_an_image(name, plan, workspace)
+        count * _seconds_an_image(name, plan, workspace, paces)
         for name, count in forwards.items()
         if count
     )
@@ -66,7 +66,12 @@ def size_and_time(
     )
 
 
-def _seconds_an_image(name: str, plan: Plan, workspace: Workspace) -> float:
+def _seconds_an_image(
+    name: str, plan: Plan, workspace: Workspace, paces: Mapping[str, float]
+) -> float:
+    if plan.models[name].record.choices:
+        # Its replies are too slow or too dear to spend on a trial.
+        return paces.get(name, 0)
     images = plan.setup.images.set
     pixels = images.take(np.arange(min(_TIMED_IMAGES, len(images)))).read()
     try:
