@@ -19,6 +19,7 @@ ATTACHMENTS.add("published", "papers.published.record:FIGURES")
 ATTACHMENTS.add("audit", "auditing.record:AUDIT")
 
 EXTRAS.add("measures", "study.measuring:Measuring")
+EXTRAS.add("replies", "study.replies:Replies")
 EXTRAS.add("sweep", "papers.feature_transformation.sweep:Sweep")
 
 SUMMARIES.add("published", "papers.published.analysis:beside_ours")

@@ -68,6 +68,11 @@ class Results:
         return self.folder.read_predictions()
 
     @cached_property
+    def replies(self) -> pd.DataFrame:
+        """The question and the raw reply behind each prediction of a language model."""
+        return self.folder.read_replies()
+
+    @cached_property
     def table(self) -> pd.DataFrame:
         """A row for each cell, as in results.csv, and a column for each setting that varies."""
         table = rates.cell_table(self.outcomes, self.distances)

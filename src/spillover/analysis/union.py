@@ -32,6 +32,8 @@ def write_union(runs: Sequence[RunFolder], out: RunFolder) -> None:
         if frames := [run.read_table(getattr(run, file)) for run in having]:
             joined = pd.concat(frames).drop_duplicates(key)
             joined.to_parquet(getattr(out, file), index=False)
+    if said := [frame for run in runs if len(frame := run.read_replies())]:
+        pd.concat(said).drop_duplicates([*CELL_KEY, "id"]).to_parquet(out.replies_file, index=False)
     out.write_manifest(_joined(list(manifests.values())))
 
 

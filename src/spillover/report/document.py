@@ -94,6 +94,8 @@ class Example(NamedTuple):
     image_id: str
     pictures: dict[str, Array]
     """The clean image, the attacked one and their amplified difference, by caption."""
+    texts: Sequence[tuple[str, str]] = ()
+    """What language models were asked about it and replied, each under a heading."""
 
 
 class Finding(NamedTuple):

@@ -46,6 +46,8 @@ DISTANCES_SCHEMA = pa.schema(
     ]
 )
 
+REPLY_COLUMNS = [*dict(_SET_COLUMNS), "defence", "target", "id", "question", "reply"]
+
 
 @dataclass(frozen=True)
 class RunFolder:
@@ -67,6 +69,11 @@ class RunFolder:
     def measures_file(self) -> Path:
         """A row for each further measure of each image in each set."""
         return self.path / "measures.parquet"
+
+    @property
+    def replies_file(self) -> Path:
+        """Each question that a language model was asked, and its reply."""
+        return self.path / "replies.parquet"
 
     @property
     def images_file(self) -> Path:
@@ -115,6 +122,11 @@ class RunFolder:
 
     def read_distances(self) -> pd.DataFrame:
         return self.read_table(self.distances_file)
+
+    def read_replies(self) -> pd.DataFrame:
+        if self.replies_file.exists():
+            return self.read_table(self.replies_file)
+        return pd.DataFrame(columns=REPLY_COLUMNS)
 
     def read_images(self) -> pd.DataFrame:
         return self.read_table(self.images_file)

@@ -21,6 +21,11 @@ def row_key(*parts: str) -> str:
     return digest("\0".join(parts).encode(errors="surrogatepass"))[:20]
 
 
+def replies_of(job: str) -> str:
+    """The job that holds the words behind another's predictions."""
+    return f"{job}-replies"
+
+
 @dataclass(frozen=True)
 class Ledger:
     run_folder: Path

@@ -10,8 +10,9 @@ import numpy as np
 from spillover.data.imageset import ImageSet
 from spillover.defences.base import Defence
 from spillover.defences.catalogue import blaming_the_defence
-from spillover.models.subjects import Subject
+from spillover.models.subjects import Exchange, Subject
 from spillover.sources.matched import MatchedModel
+from spillover.study.store.ledger import replies_of
 from spillover.study.units.craft import Pixels, SavedImages
 from spillover.study.units.workspace import Workspace
 from spillover.support.errors import blaming_the_model
@@ -75,7 +76,7 @@ class ScoreUnit:
 
     def run(self, pixels: Pixels, advance: Advance) -> None:
         draws = Draws.for_images(self.seed, self.shard.ids)
-        found = []
+        found, said = [], dict[str, Exchange]()
         with blaming_the_model():
             loaded = (*self.team, *self.defence.models)
             target, *others = self.workspace.classifiers(loaded, self.target, *self.helpers)
@@ -83,6 +84,10 @@ class ScoreUnit:
             for turn, asked in target.turns(self.shard.subjects):
                 with blaming_the_defence(self.defence_name):
                     found.append(self.defence.predict(asked, pixels[turn], draws[turn], helpers))
+                if exchange := asked.exchange():
+                    said |= dict.fromkeys(self.shard.row_keys[turn], exchange)
+        if said:
+            self.workspace.ledger.add(replies_of(self.job), said)
         answering = self.helpers[0] if self.helpers else self.target
         answers = answering.source.as_classes(np.concatenate(found), self.shard.ids)
         predictions = answering.in_data_classes(answers, numbered=not self.workspace.classes.names)
