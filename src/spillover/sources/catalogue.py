@@ -19,6 +19,8 @@ from spillover.sources.kinds.pickle import PickleFile
 from spillover.sources.kinds.plugin import PluginSource
 from spillover.sources.kinds.program import ProgramFile
 from spillover.sources.kinds.skops import SkopsFile
+from spillover.sources.language.chat import ChatSource
+from spillover.sources.language.local import LocalSource
 from spillover.support.errors import InputError
 from spillover.support.specs import split_members, split_settings
 from spillover.support.user_code.neighbours import forget_neighbours
@@ -26,6 +28,8 @@ from spillover.support.user_code.neighbours import forget_neighbours
 KINDS: list[type[Source]] = [
     ZeroShotSource,
     EmbedSource,
+    LocalSource,
+    ChatSource,
     EndpointSource,
     HogSource,
     PluginSource,

@@ -1,0 +1,1 @@
+"""Vision-language models, which answer a question about an image with text."""
