@@ -13,12 +13,14 @@ from spillover.analysis.statistics import Array
 from spillover.report.document import Example, Section
 from spillover.report.figures import chart
 from spillover.report.plotting.canvas import Chart, pictures
-from spillover.report.run import ReportedRun
+from spillover.report.run import ReportedRun, where
 from spillover.study.store.manifest import CLEAN, SetRecord
+from spillover.support.errors import printable
 
 _MOST_EXAMPLES = 6
 _MOST_LINES = 3
 _LONGEST_SIDE = 299
+_LONGEST_REPLY = 400
 _MOST_ATTACKS_PICTURED = 8
 
 
@@ -47,7 +49,10 @@ def _examples(run: ReportedRun, target: str) -> list[Example]:
         column = outcomes.ids.get_loc(image_id)
         clean = _read(folder.original(image_id))
         adversarial = _read(folder.image(record, image_id))
-        if clean is None or adversarial is None or not outcomes.scored[row, column]:
+        texts = list(_exchanges(run, record, image_id))
+        # A refusal is not scored, and is worth seeing.
+        is_shown = outcomes.scored[row, column] or (outcomes.asked[row, column] and texts)
+        if clean is None or adversarial is None or not is_shown:
             continue
         change = adversarial.astype(np.int16) - clean
         gain = max(1, 127 // max(1, int(abs(change).max())))
@@ -62,10 +67,26 @@ def _examples(run: ReportedRun, target: str) -> list[Example]:
             f"attacked: {after}": _shrunk(adversarial),
             f"difference × {gain}": _shrunk(difference),
         }
-        found.append(Example(image_id, pictures))
+        found.append(Example(image_id, pictures, texts))
         if len(found) == _MOST_EXAMPLES:
             break
     return found
+
+
+def _exchanges(run: ReportedRun, attacked: SetRecord, image_id: str) -> Iterator[tuple[str, str]]:
+    """Each language model's question on an image, and its replies before and after the attack."""
+    replies = where(run.results.replies, id=image_id, seed=attacked.seed)
+    for model, own in replies.groupby("target", sort=False):
+        yield "Model", str(model)
+        yield "Asked", " ".join(own.question.iloc[0].split())
+        for heading, condition in (("Clean", run.attack.clean), ("Attacked", run.attack)):
+            for reply in where(own, **condition._asdict()).reply:
+                yield heading, _quoted(reply)
+
+
+def _quoted(reply: str) -> str:
+    text = printable(reply).strip()
+    return f"“{text[:_LONGEST_REPLY]}…”" if len(text) > _LONGEST_REPLY else f"“{text}”"
 
 
 def _side_by_side(run: ReportedRun, attacks: Sequence[Condition]) -> list[dict[str, Array]]:
