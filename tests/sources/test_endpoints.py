@@ -2,9 +2,7 @@
 
 import io
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import cycle
 
 import numpy as np
@@ -14,32 +12,12 @@ from PIL import Image
 import spillover as sp
 import tiny
 from driving import as_floats, cell
+from serving import serving
 from spillover.data.classes import Classes
 from spillover.sources.catalogue import parse_source
 
 PIXELS, LABELS = tiny.make_images(12)
 SECRET = "s3cret-t0ken"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.answer(200, self.server.metadata)
-
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.seen.append((body, self.headers["Authorization"]))
-        self.answer(*self.server.reply(body))
-
-    def answer(self, status, content, headers=()):
-        body = content if isinstance(content, bytes) else json.dumps(content).encode()
-        self.send_response(status)
-        for pair in [("Content-Length", len(body)), *headers]:
-            self.send_header(*pair)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
 
 
 def scores_of(png):
@@ -48,14 +26,10 @@ def scores_of(png):
 
 @pytest.fixture
 def service(monkeypatch):
-    monkeypatch.setattr("spillover.sources.endpoints.client._FIRST_WAIT", 0)
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.reply = [], lambda png: (200, scores_of(png).tolist())
-        server.url = f"http://127.0.0.1:{server.server_port}"
+    with serving(monkeypatch) as server:
+        server.reply = lambda png: (200, scores_of(png).tolist())
         server.spec = f"{server.url}/predict?v=1:rate=1e6"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
-        server.shutdown()
 
 
 def predictions(spec, count=12):
