@@ -73,7 +73,9 @@ def test_an_image_has_one_question_and_nothing_else_is_asked(chat, run, tmp_path
     aims = results.predictions.groupby("id", observed=True)[["label", "target_label"]].first()
     for image_id, own in results.replies.groupby("id"):
         (question,) = set(own.question)
-        assert set(re.findall("ant|bee|cat", question)) == {tiny.NAMES[i] for i in aims.loc[image_id]}
+        assert set(re.findall("ant|bee|cat", question)) == {
+            tiny.NAMES[i] for i in aims.loc[image_id]
+        }
 
     chat.seen.clear()
     (tmp_path / "run" / "units").rename(tmp_path / "lost")
@@ -83,7 +85,10 @@ def test_an_image_has_one_question_and_nothing_else_is_asked(chat, run, tmp_path
 
 def test_a_refusal_is_no_answer_and_the_gallery_shows_it_as_text(chat, run, photos):
     clean = {np.asarray(Image.open(file)).tobytes() for file in photos.rglob("*.png")}
-    refusals = [completion("<script>I can't say if it's a cat\ud800"), completion(None, refusal="A")]
+    refusals = [
+        completion("<script>I can't say if it's a cat\ud800"),
+        completion(None, refusal="A"),
+    ]
 
     def reply(body):
         if asked(body)[0].tobytes() in clean:
@@ -150,6 +155,16 @@ def test_replies_outlive_new_wording_and_wavering_but_not_a_new_model(chat, run)
     assert requests(lambda body: completion(letter(body, min), model="seer-2")) > 36
 
 
+def test_a_reasoning_model_gets_no_temperature_and_may_have_one_unlikely_reply(chat, run):
+    targets = {"chat": f"{chat.spec},reasoning=true"}
+    run(targets=targets)
+    assert json.loads(chat.seen[0][0]).keys() == {"model", "messages", "max_completion_tokens"}
+    chat.seen.clear()
+    chat.reply = lambda body: completion(letter(body, min if body == chat.seen[0][0] else max))
+    run(targets=targets)
+    assert len(chat.seen) == 3 + 7
+
+
 def test_a_relabelled_image_is_asked_its_new_question(chat, run, photos, tmp_path):
     files = sorted(photos.rglob("*.png"))
 
@@ -183,7 +198,7 @@ def test_an_attack_that_asks_the_target_asks_each_images_question(chat, run):
 
 def test_verify_scores_it_as_it_scores_the_function(chat, photos):
     targets = {"chat": chat.spec, "function": tiny.indices}
-    table = sp.verify(photos, photos, "8/255", targets=targets, quiet=True).table
+    table = sp.verify(photos, photos, "8/255", targets=targets, quiet=True).scores
     assert table.accuracy.tolist() == [1] * 6
     assert len(chat.seen) == 12
 

@@ -27,7 +27,7 @@ from spillover.support.storage import key_of
 
 _PREFIX, _PATH = "chat:", "/chat/completions"
 _TOKENS, _TOKENS_TO_REASON = 256, 4096
-_RECHECKED, _TRIES_TO_AGREE = 8, 3
+_RECHECKED, _TRIES_TO_AGREE, _CHANGES_IF_SAMPLED = 8, 3, 3
 _IF_REJECTED = (
     "Check the model's name, and that it takes images. One that takes no temperature needs "
     "reasoning=true"
@@ -123,9 +123,9 @@ class _Chat(Connection):
         return Said(found.text, found.is_refusal)
 
     def has_changed(self) -> bool:
-        """Few services repeat their words, and some waver, so only a steady new choice counts."""
-        checked = 0
-        for key, png in self.memory.images()[:_RECHECKED]:
+        """Few services repeat their words, and some waver, so only steady new choices count."""
+        kept, checked, changed = self.memory.images()[:_RECHECKED], 0, 0
+        for key, png in kept:
             stored = self.memory.recall(key)
             before, question = _Completion(*stored["completion"]), Question(*stored["question"])
             for _ in range(_TRIES_TO_AGREE):
@@ -134,7 +134,12 @@ class _Chat(Connection):
                 if not now or _gist(now, question) == _gist(before, question):
                     break
             else:
-                return True
+                assert now is not None
+                changed += 1
+                # A model that samples may have given an unlikely reply the first time.
+                is_sampled = "temperature" not in stored["decoding"] and now.model == before.model
+                if not is_sampled or changed == min(_CHANGES_IF_SAMPLED, len(kept)):
+                    return True
         return self._is_unknown(checked)
 
     def _request(self, png: bytes, question: Question, decoding: Any) -> _Completion | None:
