@@ -10,7 +10,7 @@ from types import ModuleType
 _MOST_CHOICES_LISTED = 24
 _PACKAGE_OF = {
     "dask": '"dask[distributed]"',
-    "hf": "transformers",
+    "hf": "protobuf sentencepiece transformers",
     "lpips": "torchmetrics",
     "onnx": "onnx onnxruntime",
     "skops": "skops",
