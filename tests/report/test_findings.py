@@ -20,8 +20,8 @@ def focus_on(folder, noise, **attacks):
     ("noise", "attack", "headline"),
     [
         (5, 40, "The attack carries over, with 40.0% success against 5.0% for noise"),
-        (38, 40, "Inconclusive: 40.0% success against 38.0% for noise"),
-        (0, 0, "Inconclusive: 0.0% success against 0.0% for noise"),
+        (38, 40, "Inconclusive: 40.0% success against 38.0% for noise, which could be chance"),
+        (0, 0, "Inconclusive: 0.0% success against 0.0% for noise, which could be chance"),
         (
             40,
             5,

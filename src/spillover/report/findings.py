@@ -44,7 +44,7 @@ def _headline(run: ReportedRun) -> str:
         return f"The attack carries over to some targets only; overall, it has {rates}"
     if noise.verdict == "lower":
         return f"The attack does worse than its control, with {rates}"
-    return f"Inconclusive: {rates}"
+    return f"Inconclusive: {rates}, which could be chance"
 
 
 def _strongest(run: ReportedRun) -> Iterator[str]:
