@@ -2,14 +2,13 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from torch import Tensor, nn
 
 from spillover.attacks.cascades import QUICK_STEPS
 from spillover.attacks.crafting import craft
 from spillover.auditing.soundness import Gradients, is_random, judge_gradients
-from spillover.classical.hog import HOG
 from spillover.data.classes import Classes
 from spillover.models.copies.recording import NoCopy
 from spillover.models.hubs.architectures import imagenet_classes
@@ -22,6 +21,9 @@ from spillover.sources.size import failure_at_size
 from spillover.study.settings.study import Study
 from spillover.support.errors import ModelError, blaming_the_model
 from spillover.support.randomness import draws_random_numbers, private_global_state
+
+if TYPE_CHECKING:
+    from spillover.classical.hog import HOG
 
 _HOG_SETTINGS = ("orientations", "cell", "block", "block_norm")
 _HOG_SIDES = range(24, 129)
@@ -133,6 +135,6 @@ def _twins(model: Model, size: Size, *, guess: bool) -> tuple[str, ...]:
     return ("hog-rbf-svm",) if could_be_hog else ()
 
 
-def _twins_of(hog: HOG) -> tuple[str, ...]:
+def _twins_of(hog: "HOG") -> tuple[str, ...]:
     settings = ",".join(f"{setting}={getattr(hog, setting)}" for setting in _HOG_SETTINGS)
     return tuple(f"{name}:{settings}" for name in ("hog-rbf-svm", "hog-linear-svm"))

@@ -47,6 +47,8 @@ def headline(run: ReportedRun) -> str:
         f"{audit.target} can be fooled on {at_least}{percent(worst.success_rate)}% of the images "
         f"that it gets right, {run.at(worst.eps)}"
     )
+    if noise := _noise_at(run, worst.eps):
+        exposure += f", against {percent(noise.success_rate)}% for noise"
     if verdict.doubt is None:
         return exposure
     if verdict.gate == "fail":
@@ -151,8 +153,12 @@ def _attackers(run: ReportedRun, worst: Any) -> Iterator[str]:
     yield f"At {stated(worst.eps, run.manifest.norm)}, an attacker gets {'; '.join(reached)}."
 
 
+def _noise_at(run: ReportedRun, eps: float) -> Any:
+    return highest(where(run.results.exposure, eps=eps, attacker=NOISE), "success_rate")
+
+
 def _noise(run: ReportedRun, worst: Any) -> Iterator[str]:
-    noise = highest(where(run.results.exposure, eps=worst.eps, attacker=NOISE), "success_rate")
+    noise = _noise_at(run, worst.eps)
     if noise and worst.success_rate:
         yield (
             f"Plain noise of the same size gets {percent(noise.success_rate)}%, which explains "

@@ -5,13 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from spillover.classical.hog import HOG
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.data.scanned import ScannedImages
@@ -24,6 +23,9 @@ from spillover.support.errors import InputError
 from spillover.support.progress import Advance, Progress
 from spillover.support.randomness import private_global_state
 from spillover.support.specs import split_settings
+
+if TYPE_CHECKING:
+    from spillover.classical.hog import HOG
 
 Outputs = Callable[[NDArray[np.uint8]], NDArray[Any]]
 
@@ -40,7 +42,7 @@ class Model(ABC):
     """False for a function, which may stand for a service."""
     most_queries: int | None = None
     """How many images one command may ask about."""
-    hog: HOG | None = None
+    hog: "HOG | None" = None
     """The features that it is known to compute."""
     may_use_hog = False
     smooths_gradients = False
@@ -251,7 +253,7 @@ class Trainer(ABC):
         return True
 
     @property
-    def hog(self) -> HOG | None:
+    def hog(self) -> "HOG | None":
         return None
 
     @abstractmethod

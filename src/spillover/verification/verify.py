@@ -4,7 +4,7 @@ from typing import Any
 
 from spillover.support.errors import InputError
 from spillover.support.naming import as_list, by_name
-from spillover.support.progress import Progress
+from spillover.support.progress import Progress, obeys_quiet
 from spillover.support.user_code.neighbours import forget_neighbours
 from spillover.threats.budgets import budget as spell
 from spillover.threats.budgets import eps_and_norm, is_rounded_down
@@ -19,6 +19,7 @@ class Verification(Findings):
         return summary(self)
 
 
+@obeys_quiet
 def verify(
     clean: Any,
     adversarial: Any,

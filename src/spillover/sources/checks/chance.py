@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from spillover.support.errors import InputError
 
@@ -62,6 +61,10 @@ def _systematic_swap(labels: NDArray[np.int64], predictions: NDArray[np.int64]) 
     """The classes that another one-to-one numbering would turn from all wrong to mostly right."""
     counts = pd.crosstab(labels, predictions)
     counts = counts[counts.sum(axis=1) >= _FEWEST_IN_A_CLASS]
+    if counts.empty:
+        return []
+    from scipy.optimize import linear_sum_assignment  # Slow to import.
+
     rows, columns = linear_sum_assignment(counts, maximize=True)
     moved = counts.index[rows] != counts.columns[columns]
     classes = counts.index[rows[moved]]

@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from spillover.classical.foreign_twins import twin_of
-from spillover.classical.hog import HOG
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.models.black_box import BlackBox
@@ -43,6 +40,11 @@ class EstimatorModel(BoxModel):
     may_use_hog = smooths_gradients = True
 
     def __init__(self, model: Any, settings: EstimatorSettings = EstimatorSettings()) -> None:
+        # Here, so that a study of networks does not wait for scikit-learn.
+        from sklearn.base import BaseEstimator
+
+        from spillover.classical.hog import HOG
+
         self.model, self.settings = model, settings
         super().__init__(
             BlackBox(model, input_size=(settings.size,) * 2 if settings.size else None)
@@ -84,6 +86,8 @@ class EstimatorModel(BoxModel):
         return BlackBox(predict, scores if usable else None, classes, self.input_size)
 
     def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:
+        from spillover.classical.foreign_twins import twin_of
+
         sample, (places, classes) = self.at_own_size(sample), self._places(data)
         images = torch.cat([nearby(sample), trial_images(size_of(sample))])
         examples = self._inputs(pixels := to_pixels(images))

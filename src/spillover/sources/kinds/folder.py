@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from spillover.classical.pipelines import parse_pipeline
 from spillover.models.black_box import BlackBox
 from spillover.models.network import Size
 from spillover.models.training.folder import ModelFolder
@@ -34,6 +33,8 @@ class FolderSource(Source):
     def _open(self) -> Model:
         if (card := self.folder.card()).kind == "network":
             return LibraryModel(self.folder.network())
+        from spillover.classical.pipelines import parse_pipeline
+
         arrays = self.folder.arrays()
         pipeline = parse_pipeline(card.architecture, card.settings, str(self.folder.path))
         twin = partial(pipeline.differentiable, arrays, card.input_size, card.classes.count)

@@ -1,5 +1,6 @@
 """Which images a study uses, and at what size."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -34,7 +35,10 @@ def select(
     ordered = fair.take(np.argsort(ranks, kind="stable"))
     rows, scans, overlap = [], [], 0
     taken_classes: set[int] = set()
-    for row, scan in enumerate(_scan_lazily(ordered, min(limit or len(data), _SCANNED_AT_ONCE))):
+    # Equal parts, since a part that reaches past the limit may download images in vain.
+    wanted = limit or len(data)
+    at_once = math.ceil(wanted / math.ceil(wanted / _SCANNED_AT_ONCE))
+    for row, scan in enumerate(_scan_lazily(ordered, at_once)):
         if scan.digest in fitted_on:
             overlap += 1
         elif not (one_per_class and ordered.labels[row] in taken_classes):

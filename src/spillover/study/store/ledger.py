@@ -6,6 +6,7 @@ new or changed images never cost the work done on the others.
 """
 
 import json
+import os
 import time
 import uuid
 from collections.abc import Mapping
@@ -32,11 +33,14 @@ class Ledger:
 
     def rows(self, job: str) -> dict[str, Any]:
         rows: dict[str, Any] = {}
+        folder = self._folder(job)
+        # Not `glob`, which takes longer than the reading in a study of many cells.
+        names = os.listdir(folder) if folder.is_dir() else []  # noqa: PTH208
         # Names begin with the time, so work that was done again replaces the earlier rows.
-        for file in sorted(self._folder(job).glob("*.json")):
+        for name in sorted(name for name in names if name.endswith(".json")):
             # A power cut can leave a file empty; its work is then done again.
             with suppress(ValueError):
-                rows |= json.loads(file.read_bytes())
+                rows |= json.loads((folder / name).read_bytes())
         return rows
 
     def add(self, job: str, rows: Mapping[str, Any]) -> None:
