@@ -10,6 +10,7 @@ ATTACKS.add("mi-fgsm", "attacks.recipes:mi_fgsm", "BIM with momentum.")
 ATTACKS.add("ni-fgsm", "attacks.recipes:ni_fgsm", "MI-FGSM with Nesterov's look-ahead.")
 ATTACKS.add("dim", "attacks.views.resizing:DIM", "Random resizing and padding of the input.")
 ATTACKS.add("tim", "attacks.updates:TIM", "A Gaussian blur of the gradient.")
+ATTACKS.add("level", "attacks.updates:Level", "Evens out the size of the gradient over the image.")
 ATTACKS.add("sim", "attacks.views.scaling:SIM", "Five copies of falling contrast.")
 ATTACKS.add(
     "admix", "attacks.views.scaling:Admix", "SIM with three images of other classes mixed in."
@@ -49,6 +50,9 @@ ATTACKS.add(
     "sgm",
     "attacks.taps.residual:SGM",
     "Less gradient through residual branches (ResNets, DenseNets).",
+)
+ATTACKS.add(
+    "soften", "attacks.taps.residual:Soften", "Weakens the late residual branches (ResNets)."
 )
 ATTACKS.add(
     "linbp", "attacks.taps.residual:LinBP", "A linear backward pass in late blocks (ResNets)."
@@ -126,7 +130,7 @@ ATTACKS.add(
     "The strongest combination that we found for 10 passes; any surrogate.",
 )
 ATTACKS.add("strong-50", "attacks.strong:strong_50", "Likewise for 50 passes.")
-ATTACKS.add("strong-200", "attacks.strong:strong_200", "strong-50 with four copies a step.")
+ATTACKS.add("strong-200", "attacks.strong:strong_200", "Likewise for 200 passes.")
 ATTACKS.add("ripple", "attacks.recipes:ripple", "For HOG targets: one step of fine grey ripples.")
 ATTACKS.add(
     "apgd", "attacks.recipes:apgd", "Auto-PGD, for white-box attacks: 100 steps of a falling size."

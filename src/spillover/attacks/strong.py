@@ -1,19 +1,28 @@
 """The best combinations of the search that docs/leaderboard.md describes."""
 
 from spillover.attacks.objectives import CrossEntropy
+from spillover.attacks.parts import View
 from spillover.attacks.recipe import Recipe, Schedule
-from spillover.attacks.taps.residual import SGM
-from spillover.attacks.updates import TIM, Momentum
+from spillover.attacks.taps.residual import SGM, Soften
+from spillover.attacks.updates import TIM, Level, Momentum
 from spillover.attacks.views.noise import Damp, Jitter
 from spillover.attacks.views.resizing import Affine
 
 
-def _strong(steps: int, copies: int = 1) -> Recipe:
-    views = Damp(), Affine(copies, flip=True), Jitter(noise=0, gain=0.5, fade=0.7)
-    others = CrossEntropy(temperature=4), SGM(0.35, optional=True), TIM(kernel=5), Momentum()
-    return Recipe((*views, *others), Schedule(steps, relative_step=1))
+def _strong(views: tuple[View, ...], steps: int, relative_step: float) -> Recipe:
+    taps = SGM(0.75, optional=True), Soften()
+    parts = *views, CrossEntropy(temperature=8), *taps, TIM(kernel=5), Level(), Momentum()
+    return Recipe(parts, Schedule(steps, relative_step=relative_step))
 
 
-strong_10 = targeted_10 = _strong(steps=10)
-strong_50 = targeted_50 = _strong(steps=50)
-strong_200 = targeted_200 = _strong(steps=50, copies=4)
+_MILD = Damp(), Affine(degrees=15, flip=True), Jitter(noise=0, gain=0.4, fade=0.8)
+# Only many steps average out so much noise.
+_WILD = Damp(), Affine(degrees=30, flip=True), Jitter(noise=1.5, gain=0.4, fade=0.8)
+_AIMED = Damp(0.8), Affine(degrees=15, flip=True), Jitter(noise=0, gain=0.4, fade=0.5)
+
+strong_10 = _strong(_MILD, steps=10, relative_step=1)
+strong_50 = _strong(_MILD, steps=50, relative_step=1)
+strong_200 = _strong(_WILD, steps=200, relative_step=1 / 4)
+targeted_10 = _strong(_AIMED, steps=10, relative_step=1 / 2)
+targeted_50 = _strong(_AIMED, steps=50, relative_step=1 / 4)
+targeted_200 = _strong(_AIMED, steps=200, relative_step=1 / 8)

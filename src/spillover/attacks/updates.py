@@ -13,6 +13,8 @@ from spillover.models.kernels.direct import separable
 from spillover.support.specs import SMALL, NonNegative
 from spillover.support.tensors import unit_mean
 
+_LEVELLED_PIXELS, _LOWEST_LEVEL = 31, 0.1
+
 
 @dataclass(frozen=True)
 class Momentum(Update, name="mi"):
@@ -65,3 +67,18 @@ def _blurring(kernel: int, side: int, device: torch.device, dtype: torch.dtype) 
     weights = torch.linspace(-3, 3, kernel, dtype=dtype).square().div(-2).softmax(0)
     taps = torch.arange(side)[:, None] - torch.arange(side) + kernel // 2
     return (weights[taps.clamp(0, kernel - 1)] * ((taps >= 0) & (taps < kernel))).to(device)
+
+
+@dataclass(frozen=True)
+class Level(Update):
+    """g ← g / (K ∗ |g| + 0.1)^`power`, for g of mean size 1 and a Gaussian K of 31 pixels.
+
+    A step's gradient gathers in a few places, where it would drown what other steps found there.
+    """
+
+    power: Annotated[NonNegative, Field(le=2)] = 0.8
+
+    def __call__(self, direction: Tensor, state: State) -> Tensor:
+        direction = unit_mean(direction)
+        around = TIM(_LEVELLED_PIXELS)(direction.abs().mean(1, keepdim=True), state)
+        return direction / (around + _LOWEST_LEVEL) ** self.power

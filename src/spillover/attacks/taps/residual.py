@@ -1,4 +1,4 @@
-"""Other backward passes through residual networks. None adds a pass."""
+"""Other passes through residual networks. None adds a pass."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from spillover.attacks.parts import Part, Rows
+from spillover.attacks.parts import Part, Rows, Tap
 from spillover.attacks.taps.backward import BackwardTap, rewired
 from spillover.models.sites import Site, SiteMap
 from spillover.models.surrogate import Surrogate
@@ -29,6 +29,10 @@ def _blocks(layout: SiteMap, start: str | None = None) -> list[str]:
         and {f"{path}.conv1", f"{path}.bn2"} <= layout.modules.keys()
     ]
     return list(dropwhile(lambda path: start and not f".{path}".endswith(f".{start}"), paths))
+
+
+def _end_of_branch(layout: SiteMap, block: str) -> Site:
+    return layout.site(f"{block}.bn3" if f"{block}.bn3" in layout.modules else f"{block}.bn2")
 
 
 def _relus(layout: SiteMap, block: str) -> list[Site]:
@@ -75,6 +79,27 @@ class SGM(BackwardTap):
 
 
 @dataclass(frozen=True)
+class Soften(Tap):
+    """Scales each residual branch by `keep`, from `layer3` on.
+
+    The late blocks add what is most particular to one network. On a surrogate that is not a timm
+    or torchvision ResNet, it does nothing.
+    """
+
+    keep: Probability = 0.6
+
+    def sites(self, surrogate: Surrogate) -> Sequence[Site]:
+        return [
+            _end_of_branch(layout, block)
+            for layout in surrogate.layouts
+            for block in _blocks(layout, "layer3.0")
+        ]
+
+    def __call__(self, features: Tensor, rows: Rows) -> Tensor:
+        return self.keep * features
+
+
+@dataclass(frozen=True)
 class _FromBlock(BackwardTap):
     start: str = "layer3.1"
 
@@ -98,8 +123,8 @@ class LinBP(_FromBlock):
     def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         for block in _blocks(layout, self.start):
             if inner := _relus(layout, block)[:-1]:
-                end = f"{block}.bn3" if f"{block}.bn3" in layout.modules else f"{block}.bn2"
-                yield from (layout.site(f"{block}.conv1", at="input"), *inner, layout.site(end))
+                entry = layout.site(f"{block}.conv1", at="input")
+                yield from (entry, *inner, _end_of_branch(layout, block))
 
     def __call__(self, features: Tensor, rows: Rows) -> Tensor:
         # The branch is cut out of the graph, so that it can be run backward in both ways.
