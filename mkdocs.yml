@@ -14,6 +14,8 @@ nav:
       - studies.md
       - data.md
       - models.md
+      - encoders.md
+      - language-models.md
       - hog.md
       - gradients.md
       - services.md
@@ -23,7 +25,7 @@ nav:
       - reports.md
       - statistics.md
       - api.md
-  - Results: [leaderboard.md, feature-transformation.md, hog-transfer.md, speed.md]
+  - Results: [leaderboard.md, encoder-transfer.md, feature-transformation.md, hog-transfer.md, speed.md]
   - architecture.md
 
 validation:

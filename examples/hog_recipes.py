@@ -13,7 +13,11 @@ import spillover as sp
 from spillover.data.loading import load_images
 from spillover.study.settings.files import load_study
 
-ATTACKS = ["fgsm", "strong-10", "fgsm+tim:kernel=7", "ft-mi-fgsm:strategy=IV,site=layer1,r=2"]
+VIEWS = (
+    "damp+affine+jitter+ce+sgm+tim:flip=true,noise=0,gain=0.5,fade=0.7,temperature=4,gamma=0.35,"
+    "optional=true,kernel=5,relative_step=1"
+)
+ATTACKS = ["fgsm", VIEWS, "fgsm+tim:kernel=7", "ft-mi-fgsm:strategy=IV,site=layer1,r=2"]
 
 data, out, *named = sys.argv[1:]
 torch.manual_seed(0)
