@@ -19,7 +19,8 @@ test-floors: $(FLOORS)/.installed
 
 # What needs a GPU: its tests, and then its benchmark on IMAGES, which is anything that --data takes.
 test-gpu: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n 6 tests/models/test_gpu.py tests/models/test_fusing.py tests/sources/language/test_local.py
+	$(VENV)/bin/pytest -n 6 tests/models/test_gpu.py tests/models/test_fusing.py \
+		tests/sources/encoders/test_zero_shot.py tests/sources/language/test_local.py
 	$(VENV)/bin/python benchmarks/craft.py $(IMAGES) headline networks attacks
 
 docs: $(VENV)/.installed-dev
