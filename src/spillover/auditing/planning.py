@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from spillover.attacks.catalogue import parse_attack
 from spillover.auditing.access import Access
 from spillover.auditing.attackers import Attackers
 from spillover.auditing.defaults import HAND_CRAFTED_ATTACK, TRANSFER_ATTACK
@@ -61,6 +62,9 @@ def planned(
     ((name, spec),) = study.named_targets.items()
     parsed = parse_source(spec, trust_pickle=study.trust_pickle)
     begun = begin(parsed if train is not None else parsed.without_training_images())
+    finds_originals = begun.finds_originals(has_train=train is not None)
+    if finds_originals and not _needs_class_scores(study):
+        begun = begun.attacked_by_image()
     source = begun.as_deployed()
     model = None if source.needs_training or source.needs_data else source.load()
 
@@ -71,7 +75,6 @@ def planned(
     own_size = model.input_size if model else source.input_size()
     size = choose_size(study.size, first.own_sizes, own_size or SURROGATE_SIZE)
     sample = sample_of(first.set, size)
-    finds_originals = source.finds_originals(has_train=train is not None)
     if source.needs_data:
         material = _few_images(first, training, size, study.device)
         if finds_originals and not classes.count:
@@ -97,6 +100,8 @@ def planned(
         and images.labelled
         and (access.twins or study.universal or not access.imagenet)
     ):
+        # A smaller gallery would flatter the target.
+        begun = begun.searching(images)
         training, images = stratified_split(images)
     effort = Effort(size, access)
     (usual,) = study.named_surrogates
@@ -147,6 +152,12 @@ def planned(
         ),
     }
     return Study(**{field: getattr(study, field) for field in study.model_fields_set} | choices)
+
+
+def _needs_class_scores(study: Study) -> bool:
+    """A universal attack is made from other images, and one that asks knows only its own labels."""
+    cascades = (parse_attack(spec, study.norm).cascade for spec in study.named_attacks.values())
+    return study.universal or any(each and each.asks_the_target for each in cascades)
 
 
 def _few_images(

@@ -202,6 +202,21 @@ class Source(ABC):
         """Whether it answers with one of the data's images, and so knows no class itself."""
         return False
 
+    def searching(self, images: ImageSet) -> "Source":
+        """Such that it looks for originals among all of these, though a study has only a part."""
+        return self
+
+    def attacked_by_image(self) -> "Source":
+        """Such that attacks get a score for each original that it may find, and not for each class.
+
+        That suits only untargeted attacks which are made for each image.
+        """
+        return self
+
+    def labels_to_attack(self, outputs: NDArray[np.int64], ids: Sequence[str]) -> NDArray[np.int64]:
+        """Where attacks find these images' scores, given the `outputs` of their classes."""
+        return outputs
+
     def as_classes(self, answers: NDArray[np.int64], ids: Sequence[str]) -> NDArray[np.int64]:
         """Its classifier's answers about these images, as indices of its classes."""
         return answers

@@ -1,6 +1,8 @@
 """Encoders in audits, in `verify` and in study files."""
 
+import numpy as np
 import pytest
+import torch
 
 import spillover as sp
 import tiny
@@ -37,6 +39,27 @@ def test_an_audit_without_train_asks_for_originals(encoder, labels, tmp_path, mo
     results = sp.audit(encoder, data, tmp_path / "audit", defences=[], quiet=True, **options)
     assert {model.name: model.gallery for model in results.manifest.models}[encoder] == "originals"
     assert results.exposure.success_rate.max() == 1
+
+
+@pytest.mark.parametrize("classes", [1, 2])
+def test_an_audit_finds_that_an_image_can_pass_for_another_of_its_class(
+    encoder, classes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("spillover.api.save_run_outputs", lambda _results: None)
+    draws, labels = np.random.default_rng(0), np.arange(12) % classes
+    # Classes are far apart, and their images are near duplicates.
+    scenes = draws.integers(60, 200, (classes, 16, 16, 3))
+    pixels = (scenes[labels] + draws.integers(-6, 7, PIXELS.shape)).astype(np.uint8)
+    pixels[2] = pixels[0]
+    surrogate = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(768, 2))
+    options = {"surrogates": [surrogate], "eps": ["1/255"], "queries": 2, "attacks": ["fgsm"]}
+    data = ImageSet.from_arrays(pixels, labels)
+    results = sp.audit(
+        encoder, data, tmp_path / "audit", defences=[], fail_above=0.6, quiet=True, **options
+    )
+    assert results.exposure.query("attacker == 'white-box'").success_rate.item() == 1
+    assert results.verdict.gate == "fail"
+    assert results.manifest.models[1].gallery_size == 12
 
 
 def test_a_study_files_encoders_are_found_beside_it(encoder, tmp_path, photos):

@@ -13,6 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from spillover.data.classes import Classes
+from spillover.data.imageset import ImageSet
 from spillover.data.scanned import ScannedImages
 from spillover.models.classifier import Classifier
 from spillover.models.classifiers import NetworkClassifier
@@ -20,7 +21,7 @@ from spillover.models.copies.recording import NoCopy
 from spillover.models.encoders.head import CosineHead, GalleryHead, with_head
 from spillover.models.encoders.own import Called
 from spillover.models.hubs.architectures import Architecture
-from spillover.models.network import Network, Size
+from spillover.models.network import Network, Size, size_of
 from spillover.models.runtime.devices import choose_device
 from spillover.sources.encoders import vectors
 from spillover.sources.encoders.encoders import Encoder, HubEncoder, OwnEncoder, TimmEncoder
@@ -75,6 +76,9 @@ class EmbedSource(Source):
     name: str
     encoder: Encoder
     settings: GallerySettings
+    searched: ImageSet | None = field(default=None, repr=False)
+    """Where it looks for originals, if not in the study's data."""
+    by_image: bool = False
 
     is_single_label = needs_data = True
 
@@ -111,10 +115,18 @@ class EmbedSource(Source):
     def finds_originals(self, *, has_train: bool) -> bool:
         return self.settings.match == "original" or not (self.settings.match or has_train)
 
+    def searching(self, images: ImageSet) -> Source:
+        return replace(self, searched=images)
+
+    def attacked_by_image(self) -> Source:
+        return replace(self, by_image=True)
+
     @private_global_state()
     def for_data(self, classes: Classes, sample: Tensor, material: Material) -> Source:
         if material.scored is None:
             return self
+        if self.searched:
+            material = replace(material, data=self.searched.resized(size_of(sample)))
         gallery, originals = self._gallery(classes, material)
         check_gallery(self.name, gallery, material.scored)
         network, label = self.encoder.load(), f"Embedding {len(gallery):,} images for {self.name}"
@@ -124,7 +136,9 @@ class EmbedSource(Source):
             files = embedded(encoder, identity, gallery, advance)
         labels = gallery.set.labels
         key = key_of(identity, gallery.digests, digest(labels), classes.count, bool(originals))
-        return _WithGallery(self.encoder, key, files, classes, labels, originals)
+        if by_image := self.by_image and bool(originals):
+            key = key_of(key, "by image")
+        return _WithGallery(self.encoder, key, files, classes, labels, originals, by_image)
 
     def _gallery(
         self, classes: Classes, material: Material
@@ -182,13 +196,16 @@ class _WithGallery(Source):
     classes: Classes = field(repr=False)
     labels: Indices = field(repr=False)
     originals: _Originals | None = field(repr=False)
+    by_image: bool
 
     is_single_label = True
 
     def _open(self) -> Model:
+        encoder, gallery = self.encoder.load(), vectors.read(self.files)
+        if self.originals and self.by_image:
+            return _ImageFinder(encoder, gallery, self.originals.contents, self.classes)
         kind = _OriginalFinder if self.originals else _ClassFinder
-        gallery, labels = vectors.read(self.files), torch.tensor(self.labels)
-        return kind(self.encoder.load(), gallery, labels, self.classes)
+        return kind(encoder, gallery, torch.tensor(self.labels), self.classes)
 
     def identity(self, model: Model) -> str:
         return self.key
@@ -200,6 +217,11 @@ class _WithGallery(Source):
     @property
     def runs_users_code(self) -> bool:
         return self.encoder.runs_users_code
+
+    def labels_to_attack(self, outputs: Indices, ids: Sequence[str]) -> Indices:
+        if not (self.originals and self.by_image):
+            return outputs
+        return self.originals.contents[[self.originals.rows[image_id] for image_id in ids]]
 
     def as_classes(self, answers: Indices, ids: Sequence[str]) -> Indices:
         """Any image but the original is wrong, even one of its class: that is "another class"."""
@@ -244,3 +266,16 @@ class _OriginalFinder(_ClassFinder):
 
     def scorer(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier:
         return super().classifier(data, sample, chunk)
+
+
+class _ImageFinder(_OriginalFinder):
+    """Attacks get a score for each distinct image, so any other will do, even one of the class."""
+
+    def __init__(
+        self, encoder: Network, gallery: Tensor, contents: Indices, classes: Classes
+    ) -> None:
+        super().__init__(encoder, gallery, torch.tensor(contents), Classes(int(contents.max()) + 1))
+        self._classes = classes
+
+    def classes(self, data: Classes, sample: Tensor) -> Classes:
+        return self._classes

@@ -119,7 +119,8 @@ class MissingImages:
         images = self._images
         if record.kind == "attack":
             labels = images.labels if images.target_labels is None else images.target_labels
-            inputs = self._plan.models[record.surrogate].outputs[labels].tolist()
+            model = self._plan.models[record.surrogate]
+            inputs = model.source.labels_to_attack(model.outputs[labels], images.ids).tolist()
             carried = self._fooling_at_a_smaller_budget(record)
             return [carried.get(row, inputs[row]) for row in range(self._plan.size_of(record))]
         if origin := self._plan.origin_of(record):
