@@ -41,6 +41,11 @@ def function(pixels):
     rows = pixels.reshape(len(pixels), -1) / 255 - 0.5
     return rows @ WEIGHTS[:, : int(os.environ.get("WIDTH", 12))]
 
+def picky(pixels):
+    if np.abs(pixels - 128.0).mean() > 45:
+        raise ValueError("too noisy")
+    return function(pixels)
+
 def broken(pixels):
     return np.full((len(pixels), 4), np.nan)
 """
@@ -185,6 +190,14 @@ def test_a_failing_encoder_spares_the_other_targets(run, own):
     with pytest.raises(RunFailed, match="not finite") as failed:
         run(targets={"b": own + "broken", "second": tiny.second})
     assert "second" in set(failed.value.results.table.target)
+
+
+def test_so_does_one_that_fails_only_on_changed_images(run, own):
+    with pytest.raises(RunFailed, match="too noisy") as failed:
+        run(targets={"b": own + "picky", "second": tiny.second}, eps=["60/255"])
+    results = failed.value.results
+    assert cell(results, attack=ATTACK, target="second").success_rate == 1
+    assert list(sections(ReportedRun.of(results)))
 
 
 def test_bad_galleries_and_encoders_are_refused(run, own, tmp_path):

@@ -11,7 +11,7 @@ from torch import Tensor
 from spillover.models.classifier import trial_images
 from spillover.models.network import size_of
 from spillover.study.store.folder import DISTANCES_SCHEMA
-from spillover.support.errors import InputError, describe, import_extra, unknown
+from spillover.support.errors import InputError, ModelError, describe, import_extra, unknown
 from spillover.support.specs import configure, split_settings
 from spillover.support.storage import key_of
 from spillover.support.user_code.fingerprint import fingerprint
@@ -75,7 +75,7 @@ def measured(name: str, measure: Measure, clean: Tensor, changed: Tensor) -> lis
     try:
         with torch.no_grad():
             values = torch.as_tensor(measure(clean.clone(), changed.clone())).flatten().float()
-    except InputError:
+    except (InputError, ModelError):
         raise
     except Exception as error:
         raise InputError(f"The measure {name} failed ({describe(error)[:300]}). Fix it.") from error

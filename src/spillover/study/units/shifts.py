@@ -13,6 +13,7 @@ from spillover.sources.matched import MatchedModel
 from spillover.study.plan.measures import Measure
 from spillover.study.store.manifest import cosine_shift
 from spillover.study.units.workspace import Workspace
+from spillover.support.errors import blaming_the_model
 from spillover.support.storage import digest, key_of
 
 
@@ -37,6 +38,7 @@ class _CosineShift:
     model: MatchedModel
     workspace: Workspace
 
+    @blaming_the_model()
     def __call__(self, clean: Tensor, changed: Tensor) -> Tensor:
         encoder, known = self.workspace.hold(self.model.name, self._loaded)
         # Every set is compared with the same clean images.
