@@ -33,6 +33,8 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
+    may_take_grey = False
+    """Whether to find that out by trying, even though its classes are known."""
 
     def __init__(
         self,
@@ -116,6 +118,9 @@ class Network(nn.Module):
             network.width, network.has_rivals = first.numel(), bool(others)
             network.classes = Classes(scores.shape[1])
             network.gives_probabilities = _are_probabilities(network, sample, scores)
+        elif network.may_take_grey:
+            _first_scores(network, sample[:1])
+            network.may_take_grey = False
         return network
 
 

@@ -36,6 +36,7 @@ class Projection(torch.nn.Module):
         return {"embedding": rows @ torch.from_numpy(WEIGHTS)}
 
 module = Projection()
+grey = torch.nn.Sequential(torch.nn.Conv2d(1, 2, 4, 4), torch.nn.Flatten())
 
 def function(pixels):
     rows = pixels.reshape(len(pixels), -1) / 255 - 0.5
@@ -164,6 +165,12 @@ def test_a_gallery_can_be_capped_and_keeps_the_scored_originals(run, own):
     results = run(train=labelled(30, seed=1), targets=targets, limit=5, allow_chance=True)
     assert [model.gallery_size for model in results.manifest.models] == [None, 6, 5]
     assert cell(results, attack="clean", target="originals").clean_accuracy == 1
+
+
+def test_an_encoder_of_one_channel_gets_grey_images(run, own):
+    results = run(surrogates={"a": own + "grey"}, eps=["32/255"])
+    assert cell(results, attack="clean", target="a").clean_accuracy == 1
+    assert cell(results, attack=ATTACK, target="a").success_rate == 1
 
 
 def test_cached_vectors_are_dropped_when_the_encoder_changes_unseen(run, own, monkeypatch):

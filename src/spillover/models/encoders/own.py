@@ -27,7 +27,9 @@ def own_encoder(given: Any) -> Network:
             f"N×H×W×3 uint8 arrays, which this {type(given).__name__} is not."
         )
     inner = given if isinstance(given, nn.Module) else Called(given)
-    return Network(_Rows(inner), classes=Classes(0)).eval()
+    network = Network(_Rows(inner), classes=Classes(0)).eval()
+    network.may_take_grey = inner is given
+    return network
 
 
 class Called(nn.Module):
