@@ -21,6 +21,7 @@ from spillover.models.non_classes import OTHER_CLASS
 from spillover.report.outline import sections
 from spillover.report.run import ReportedRun
 from spillover.sources.catalogue import parse_source
+from spillover.sources.checks.chance import check_above_chance
 
 ENCODERS = """
 import os
@@ -272,3 +273,8 @@ def test_a_timm_network_gives_what_its_last_layer_gets(tmp_path, classes):
     encoder = sp.load_model(f"embed:test_resnet.r160_in1k:checkpoint={file},size=16")
     model.reset_classifier(0)
     torch.testing.assert_close(encoder(IMAGES), model((IMAGES - encoder.mean) / encoder.std))
+
+
+def test_the_check_for_chance_copes_with_a_class_for_each_of_many_images():
+    labels = np.arange(200_000)
+    check_above_chance("finder", labels, labels, len(labels))

@@ -186,6 +186,14 @@ def test_a_model_that_always_picks_one_letter_is_refused(chat, run):
         run(targets={"chat": chat.spec})
 
 
+def test_so_is_one_that_always_names_the_commonest_class(chat, run, photos):
+    for file in [*sorted(photos.glob("bee/*"))[1:], *sorted(photos.glob("cat/*"))[1:]]:
+        file.unlink()
+    chat.reply = lambda _body: completion("An ant.")
+    with pytest.raises(sp.InputError, match=r"66\.7% of 6 clean images right, by always giving"):
+        run(targets={"chat": chat.spec})
+
+
 def test_an_attack_that_asks_the_target_asks_each_images_question(chat, run):
     def crafted(target, out):
         results = run(out, targets=[target], attacks=["dim+ask:rounds=3"], eps=["5/255"], limit=6)

@@ -25,16 +25,19 @@ def check_above_chance(
     if classes < 2:
         return
     accuracy = float(np.mean(labels == predictions))
+    is_constant = len(set(predictions)) == 1 < len(set(labels))
     if choices:
-        if accuracy >= (1 + _MARGIN_WITH_CHOICES * (choices - 1)) / choices:
+        # Naming the commonest class whatever the image can beat the margin.
+        if not is_constant and accuracy >= (1 + _MARGIN_WITH_CHOICES * (choices - 1)) / choices:
             return
+        how = "by always giving one answer" if is_constant else "which is too near to guessing"
         raise InputError(
-            f"{name} gets {accuracy:.1%} of {len(labels)} clean images right, which is too near to "
-            f"guessing among {choices} choices, so success rates would mean nothing. Check that it "
+            f"{name} gets {accuracy:.1%} of {len(labels)} clean images right, {how} "
+            f"among {choices} choices, so success rates would mean nothing. Check that it "
             "takes images and that the classes' names describe them, or use more images. To go on "
             "all the same, add --allow-chance."
         )
-    if len(set(predictions)) == 1 < len(set(labels)):
+    if is_constant:
         raise InputError(
             f"{name} gives the same answer on all {len(labels)} clean images, which is no better "
             "than guessing, so success rates would mean nothing. Check that it returns a score "
@@ -59,10 +62,10 @@ def check_above_chance(
 
 def _systematic_swap(labels: NDArray[np.int64], predictions: NDArray[np.int64]) -> list[int]:
     """The classes that another one-to-one numbering would turn from all wrong to mostly right."""
-    counts = pd.crosstab(labels, predictions)
-    counts = counts[counts.sum(axis=1) >= _FEWEST_IN_A_CLASS]
-    if counts.empty:
+    # Small classes go first: where each image is a class, their table would not fit in memory.
+    if not (common := np.bincount(labels)[labels] >= _FEWEST_IN_A_CLASS).any():
         return []
+    counts = pd.crosstab(labels[common], predictions[common])
     from scipy.optimize import linear_sum_assignment  # Slow to import.
 
     rows, columns = linear_sum_assignment(counts, maximize=True)
