@@ -105,6 +105,26 @@ def test_a_refusal_is_no_answer_and_the_gallery_shows_it_as_text(chat, run, phot
     assert "<script>" not in page
 
 
+def ended(reason, content=None):
+    return 200, {"choices": [{"message": {"content": content}, "finish_reason": reason}]}
+
+
+@pytest.mark.parametrize("content", [None, "A"])
+def test_a_filtered_reply_is_a_refusal_and_is_paid_for_once(chat, run, content):
+    sound = chat.reply
+    chat.reply = lambda body: (
+        ended("content_filter", content) if body in bodies()[12:] else sound(body)
+    )
+
+    def bodies():
+        return list(dict.fromkeys(body for body, _ in chat.seen))
+
+    for _ in range(2):
+        results = run(targets={"chat": chat.spec})
+    assert cell(results, attack="pgd:steps=4", target="chat").no_answers == 12
+    assert len(chat.seen) == 36 + 8
+
+
 def test_a_flaky_server_gives_the_same_results_and_its_token_is_not_kept(chat, run, monkeypatch):
     steady = run("steady", targets={"chat": chat.spec})
     faults, sound = [(500, SECRET), (429, "", [("Retry-After", "0")]), (200, b"<")], chat.reply
@@ -123,6 +143,8 @@ def test_a_flaky_server_gives_the_same_results_and_its_token_is_not_kept(chat, r
     [
         ((400, SECRET), "takes images"),
         ((401, SECRET), "status 401"),
+        (ended("length"), "Raise max_tokens"),
+        (ended("length", "<think>It has"), "Raise max_tokens"),
         ((200, {"error": "busy"}), "no answer on any clean image"),
     ],
 )

@@ -28,6 +28,7 @@ from spillover.support.storage import key_of
 _PREFIX, _PATH = "chat:", "/chat/completions"
 _TOKENS, _TOKENS_TO_REASON = 256, 4096
 _RECHECKED, _TRIES_TO_AGREE, _CHANGES_IF_SAMPLED = 8, 3, 3
+_MOST_CUT_IN_A_ROW = 5
 _IF_REJECTED = (
     "Check the model's name, and that it takes images. One that takes no temperature needs "
     "reasoning=true"
@@ -103,12 +104,15 @@ class _Completion(NamedTuple):
     is_refusal: bool
     model: str
     """As the service names it, often with its release."""
+    is_cut: bool = False
+    """Whether it reached the limit on tokens."""
 
 
 class _Chat(Connection):
     def __init__(self, url: str, model: str, settings: ChatSettings, file: Path | None) -> None:
         super().__init__(settings, file)
         self._url, self._model, self._decoding = url, model, settings.decoding
+        self._cut = 0
 
     def ask(self, pixels: Pixels, question: Question) -> Said | None:
         key = key_for(pixels, question, self._decoding)
@@ -120,6 +124,12 @@ class _Chat(Connection):
         self.memory.keep(key, {"completion": found, **asked})
         if self.memory.wants_image(key):
             self.memory.keep_image(key, png)
+        self._cut = self._cut + 1 if found.is_cut and _gist(found, question)[1] is None else 0
+        if self._cut >= _MOST_CUT_IN_A_ROW:
+            raise ModelError(
+                f"{self._cut} replies in a row reached their limit before giving an answer. Raise "
+                "max_tokens=, since a model's thoughts count too"
+            )
         return Said(found.text, found.is_refusal)
 
     def has_changed(self) -> bool:
@@ -162,12 +172,21 @@ def _gist(completion: _Completion, question: Question) -> tuple[str, int | None]
 
 def _completion_in(found: Any) -> _Completion | None:
     match found:
-        case {"choices": [{"message": {"refusal": str(text)}}, *_]} if text:
-            return _Completion(text, True, str(found.get("model")))
-        case {"choices": [{"message": {"content": str(text)}}, *_]}:
-            return _Completion(text, False, str(found.get("model")))
-        case {"choices": [{"message": {"content": list(parts)}}, *_]}:
+        case {"choices": [dict(choice), *_]}:
+            model, ending = str(found.get("model")), choice.get("finish_reason")
+        case _:
+            return None
+    match choice.get("message"):
+        case {"refusal": str(text)} if text:
+            return _Completion(text, True, model)
+        case {"content": str(text)}:
+            pass
+        case {"content": list(parts)}:
             texts = (part.get("text") for part in parts if isinstance(part, dict))
             text = "".join(each for each in texts if isinstance(each, str))
-            return _Completion(text, False, str(found.get("model")))
-    return None
+        case _ if ending in ("length", "content_filter"):
+            # The request worked and was paid for, so it is not sent again.
+            text = ""
+        case _:
+            return None
+    return _Completion(text, ending == "content_filter", model, ending == "length")
