@@ -17,6 +17,10 @@ _MENTIONS = (
 _AS_A_WORD = re.compile(r"[AI][ \t]+(?!is\b|because\b)[a-z]")
 _ANOTHER_LETTER = re.compile(r"[)\]]?\s*(?:or|and|[,/&])\s*\(?(?!I\s)[A-Z]\b")
 _DENIAL = re.compile(r"\b(?:no|not|none|neither|nor|cannot|unable|sorry|\w+n t)\b")
+_DOUBT = re.compile(
+    r"\b(?:impossible|unclear|unsure|uncertain|whether|to (?:tell|say|determine))\b"
+)
+_RULED_OUT = re.compile(r"[)\]]?\s+(?:(?:is|does)(?: not|n['\u2019]t)|is incorrect|is wrong)\b")
 _FIRST_LETTER = re.compile(r"\bA\**[.:)]")
 _BEFORE_A_NAME = re.compile(r"^(?:answer |it is |it s |this is )?(?:an? |the )?")
 
@@ -34,7 +38,7 @@ def chosen_option(reply: str, options: Sequence[str]) -> int | None:
             return None
         return _lettered(found[0][1], text[found[0].end() :], options)
     named, rest = _named(_plain(text), options)
-    return named.pop() if len(named) == 1 and not _DENIAL.search(rest) else None
+    return None if len(named) != 1 or _DENIAL.search(rest) or _DOUBT.search(rest) else named.pop()
 
 
 def named_outright(reply: str, words: Sequence[str]) -> int | None:
@@ -50,7 +54,7 @@ def named_outright(reply: str, words: Sequence[str]) -> int | None:
 def _lettered(letter: str, after: str, options: Sequence[str]) -> int | None:
     """Small models may follow a letter with another option's name, which leaves it unclear."""
     place = ord(letter) - ord("A")
-    if not 0 <= place < len(options) or _ANOTHER_LETTER.match(after):
+    if not 0 <= place < len(options) or _ANOTHER_LETTER.match(after) or _RULED_OUT.match(after):
         return None
     beside = named_outright(after.partition("\n")[0], options)
     return place if beside in (None, place) else None
