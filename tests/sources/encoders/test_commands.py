@@ -76,6 +76,17 @@ def test_a_study_files_encoders_are_found_beside_it(encoder, tmp_path, photos):
     assert results.manifest.models[1].prompts == 4
 
 
+@pytest.mark.parametrize("prefix", ["vlm:", "hf:", "Zero-Shot:"])
+def test_so_is_any_checkpoint_after_a_prefix(prefix, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "config.json").touch()
+    (tmp_path / "study.toml").write_text(
+        f'data = "photos"\nsurrogates = ["a/b"]\n[targets]\nm = "{prefix}mine:classes=ImageNet"'
+    )
+    spec = load_study(tmp_path / "study.toml").named_targets["m"]
+    assert spec == f"{prefix}{tmp_path / 'mine'}:classes=ImageNet"
+
+
 def test_the_model_that_labelled_the_images_is_recorded(encoder, run):
     results = run(data=PIXELS, surrogates=[encoder])
     assert results.manifest.labelled_by == "second"

@@ -16,7 +16,7 @@ from spillover.support.registry import ATTACHMENTS
 from spillover.support.specs import split_members, split_settings
 from spillover.threats.catalogue import PATCH
 
-_FILE_SETTING = r"([:,](?:checkpoint=|classes=(?!imagenet(?:,|$))))([^,]+)"
+_FILE_SETTING = r"([:,](?:checkpoint=|classes=(?!(?i:imagenet)(?:,|$))))([^,]+)"
 _MODEL_FIELDS = ("surrogates", "targets")
 _PLUGIN_FIELDS = ("attacks", "defences", "measures")
 _MOST_BYTES = 200_000
@@ -180,8 +180,8 @@ def _anchored(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         if len(members := split_members(spec)) > 1 and not (folder / spec).exists():
             return "+".join(map(locate_model, members))
         spec = re.sub(_FILE_SETTING, lambda match: match[1] + locate(match[2]), spec)
-        if encoder := re.fullmatch(r"(embed:|zero-shot:)(.+?)(:\s*\w+\s*=.*)?", spec):
-            return encoder[1] + locate_name(encoder[2]) + (encoder[3] or "")
+        if parts := re.fullmatch(r"(?i)(embed:|zero-shot:|vlm:|hf:)(.+?)(:\s*\w+\s*=.*)?", spec):
+            return parts[1] + locate_name(parts[2]) + (parts[3] or "")
         return locate_name(spec)
 
     def locate_name(spec: str) -> str:
