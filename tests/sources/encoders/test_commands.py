@@ -31,6 +31,16 @@ def test_verify_looks_for_each_original(encoder, labels):
     assert list(scores.success_rate) == pytest.approx([0, 2 / 12, 2 / 12])
 
 
+def test_verify_needs_no_labels_for_an_ensemble_of_encoders_alone(encoder):
+    def accuracies(target):
+        scores = sp.verify(PIXELS, PIXELS, "1/255", targets={"both": target}, quiet=True).scores
+        return list(scores.accuracy)
+
+    assert accuracies(f"{encoder}+{encoder}:size=16") == [1, 1, 1]
+    with pytest.raises(sp.InputError, match="no classes to share"):
+        accuracies(f"{encoder}+{tiny.__file__}:first")
+
+
 @pytest.mark.parametrize("labels", [LABELS, None])
 def test_an_audit_without_train_asks_for_originals(encoder, labels, tmp_path, monkeypatch):
     monkeypatch.setattr("spillover.api.save_run_outputs", lambda _results: None)

@@ -35,6 +35,11 @@ def clean_images(classes: Classes, material: Material, most: int | None) -> Scan
     kept = {*scored.set.ids, *data.head(most or len(data)).ids}
     images = data.take([image_id in kept for image_id in data.ids])
     if not images.labelled:
+        if not classes.count:
+            raise InputError(
+                f"{data.source} has no labels, so an embed: model has no classes to share with the "
+                "rest of its ensemble. Put the images in folders named after their classes."
+            )
         # Until a model has labelled them, any labels serve to try the encoder.
         labels = np.arange(len(images)) % classes.count
         if material.label:

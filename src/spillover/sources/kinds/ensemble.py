@@ -38,6 +38,9 @@ class Joined(Source):
     def for_data(self, classes: Classes, sample: Tensor, material: Material) -> Source:
         return Joined(tuple(one.for_data(classes, sample, material) for one in self.members))
 
+    def finds_originals(self, *, has_train: bool) -> bool:
+        return all(member.finds_originals(has_train=has_train) for member in self.members)
+
     def as_deployed(self) -> Source:
         return Joined(tuple(member.as_deployed() for member in self.members))
 
