@@ -208,3 +208,11 @@ def test_a_long_run_gives_its_size_and_time_before_crafting(spillover, photos, m
     # Five copies for ten steps; and two sets, on two models, asked once and then twice.
     assert f"{12 * 50} gradient passes and {12 * 2 * 2 * 3} predictions" in errors
     assert errors.index("will take roughly") < errors.index("Crafting")
+
+
+def test_the_size_of_a_run_counts_each_member_of_an_ensemble(spillover, photos, monkeypatch):
+    # Above what one network would take.
+    monkeypatch.setattr("spillover.study.units.forecast._LONG_PIXELS", 12 * 30 * 32 * 32)
+    options = "--surrogate", f"{PLUGIN}:first+{PLUGIN}:second", "--attack", "bim", "--out", "run"
+    _, _, errors = spillover("run", "--data", photos, *options, "--target", f"{PLUGIN}:third")
+    assert f"{12 * 10 * 2} gradient passes" in errors

@@ -72,9 +72,14 @@ def list_attacks(study: Study, defences: Mapping[str, Defence]) -> list[PlannedA
 def _at_equal_cost(one: PlannedAttack, study: Study) -> PlannedAttack:
     if study.passes is None:
         return one
-    model = study.models[one.surrogate]
-    members = members_of(model) if isinstance(model, Ensemble) else split_members(model)
-    return replace(one, recipe=one.recipe.with_passes(study.passes, len(members)))
+    members = networks_in(study, one.surrogate)
+    return replace(one, recipe=one.recipe.with_passes(study.passes, members))
+
+
+def networks_in(study: Study, name: str) -> int:
+    """How many passes one gradient through this model counts as."""
+    model = study.models.get(name, name)
+    return len(members_of(model) if isinstance(model, Ensemble) else split_members(model))
 
 
 def _for_each_defence(one: PlannedAttack, scored: Mapping[str, Defence]) -> Iterator[PlannedAttack]:

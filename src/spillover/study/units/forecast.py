@@ -6,6 +6,7 @@ from time import perf_counter
 
 import numpy as np
 
+from spillover.study.plan.attacks import networks_in
 from spillover.study.plan.sets import Plan
 from spillover.study.units.workspace import Workspace
 from spillover.support.errors import ModelError, blaming_the_model
@@ -43,10 +44,7 @@ def size_and_time(
         forwards[name] += _FORWARDS_IN_A_PASS * count * left
     for name, count in predictions:
         forwards[name] += count * left
-    sizes = {name: model.record.input_size for name, model in plan.models.items()}
-    pixels = sum(
-        count * max(math.prod(sizes[name]), _FEWEST_PIXELS) for name, count in forwards.items()
-    )
+    pixels = sum(count * _pixels_an_image(name, plan) for name, count in forwards.items())
     is_large = pixels >= _LONG_PIXELS
     if not is_large and sum(n * paces.get(name, 0) for name, n in forwards.items()) < _LONG_SECONDS:
         return None
@@ -58,12 +56,19 @@ def size_and_time(
     if not is_large and seconds < _LONG_SECONDS:
         return None
     stops_early = any(recipe and recipe.cascade for _, recipe in attacks)
+    through_members = sum(count * networks_in(plan.setup.study, name) for name, count in passes)
     return (
         f"This run has {len(passes):,} × {images:,} images to craft: "
-        f"{all_passes:,.0f} gradient passes and {sum(count for _, count in predictions):,} "
+        f"{through_members:,.0f} gradient passes and {sum(count for _, count in predictions):,} "
         f"predictions. What is left will take {'at most' if stops_early else 'roughly'} "
         f"{_spelled(seconds)} in one process here."
     )
+
+
+def _pixels_an_image(name: str, plan: Plan) -> int:
+    """Over all of an ensemble's members."""
+    members = plan.setup.ensembles.get(name) or [name] * networks_in(plan.setup.study, name)
+    return sum(max(math.prod(plan.models[m].record.input_size), _FEWEST_PIXELS) for m in members)
 
 
 def _seconds_an_image(
