@@ -54,11 +54,14 @@ def files_read() -> Iterator[dict[str, str]]:
     """
     _watch_opens()
     digests: dict[str, str] = {}
+    outer = _watchers.get(get_ident())
     _watchers[get_ident()] = set()
     try:
         yield digests
     finally:
         opened = _watchers.pop(get_ident())
+        if outer is not None:
+            _watchers[get_ident()] = outer | opened
     for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
         ours = str(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
         if path.is_file() and not ours:
