@@ -47,3 +47,10 @@ def foreseen_gaps(
             cause=f"{name} gives only scores, and {queries:,} queries an image are too few.",
             remedy=f"Give --queries {usual_queries} or more.",
         )
+
+
+def attacked_by_class(name: str) -> Gap:
+    return Gap(
+        cause=f"The attacks on {name} aimed at another class, though any other image would do.",
+        remedy="Audit it without --universal, and with no attack that has +ask.",
+    )

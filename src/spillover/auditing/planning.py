@@ -12,7 +12,7 @@ from spillover.auditing.access import Access
 from spillover.auditing.attackers import Attackers
 from spillover.auditing.defaults import HAND_CRAFTED_ATTACK, TRANSFER_ATTACK
 from spillover.auditing.effort import Effort
-from spillover.auditing.gaps import foreseen_gaps
+from spillover.auditing.gaps import attacked_by_class, foreseen_gaps
 from spillover.auditing.record import AuditRecord
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
@@ -63,7 +63,8 @@ def planned(
     parsed = parse_source(spec, trust_pickle=study.trust_pickle)
     begun = begin(parsed if train is not None else parsed.without_training_images())
     finds_originals = begun.finds_originals(has_train=train is not None)
-    if finds_originals and not _needs_class_scores(study):
+    by_class = finds_originals and _needs_class_scores(study)
+    if finds_originals and not by_class:
         begun = begun.attacked_by_image()
     source = begun.as_deployed()
     model = None if source.needs_training or source.needs_data else source.load()
@@ -126,6 +127,8 @@ def planned(
     ):
         attacks[HAND_CRAFTED_ATTACK] = HAND_CRAFTED_ATTACK
     helpers = dict.fromkeys([*chosen, *(probe.model for probe in probes)])
+    gaps = list(foreseen_gaps(name, access, queries, effort.queries, study.universal))
+    gaps += [attacked_by_class(name)] if by_class else []
     choices = {
         "data": images,
         "train": training,
@@ -146,7 +149,7 @@ def planned(
             target=name,
             untested=untested,
             remarks=list(attackers.remarks()),
-            gaps=list(foreseen_gaps(name, access, queries, effort.queries, study.universal)),
+            gaps=gaps,
             scores_only=not access.weights,
             available=len(images),
         ),

@@ -8,6 +8,7 @@ import spillover as sp
 import tiny
 from checkpoints import save_text_and_image
 from driving import cell
+from spillover.auditing.settings import audit_study
 from spillover.data.imageset import ImageSet
 from spillover.study.settings.files import load_study
 
@@ -70,6 +71,13 @@ def test_an_audit_finds_that_an_image_can_pass_for_another_of_its_class(
     assert results.exposure.query("attacker == 'white-box'").success_rate.item() == 1
     assert results.verdict.gate == "fail"
     assert results.manifest.models[1].gallery_size == 12
+
+
+def test_an_audit_that_can_aim_only_at_classes_has_a_gap(encoder):
+    data = ImageSet.from_arrays(PIXELS, LABELS)
+    options = {"surrogates": [tiny.first], "attacks": ["fgsm+ask"], "begin": lambda source: source}
+    (gap,) = audit_study(encoder, data, **options).attached("audit").gaps
+    assert "any other image would do" in gap.cause
 
 
 def test_a_study_files_encoders_are_found_beside_it(encoder, tmp_path, photos):
