@@ -14,8 +14,10 @@ settings.register_profile("quick", max_examples=30, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
-def pytest_collection_finish():
-    """Spare each run's garbage collections the imported libraries' objects."""
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """Spare each run's garbage collections the objects of the libraries imported so far."""
+    gc.collect()
     gc.freeze()
 
 

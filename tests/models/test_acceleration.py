@@ -110,7 +110,7 @@ def test_winograd_convolutions_and_their_gradients(count, size, padding, bias):
 )
 @pytest.mark.parametrize("rows", [(), (0,), (3,), (2, 5), (2, 1, 3)])
 @pytest.mark.parametrize("bias", [False, True])
-def test_linear_layers_give_gradients_of_any_order(dtype, rows, bias):
+def test_linear_layers_give_gradients_of_any_order(dtype, rows, bias, direct_products):
     torch.manual_seed(0)
     layers = nn.Linear(150, 230, bias), nn.ReLU(inplace=True), nn.Linear(230, 150, bias), nn.Tanh()
     fast = nn.Sequential(*layers).to(dtype).requires_grad_(False)

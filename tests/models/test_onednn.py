@@ -23,7 +23,7 @@ def operators(function):
 
 
 @pytest.fixture(params=["not built", "off", "removed", "raising", "wrong"])
-def fault(request, monkeypatch):
+def fault(request, monkeypatch, direct_products):
     def never(*_arguments):
         pytest.fail("oneDNN was called")
 
