@@ -16,6 +16,12 @@ def pixel_grid(images: Tensor) -> tuple[Tensor, Tensor]:
     return ys.view(1, -1, 1), xs.view(1, 1, -1)
 
 
+def cell_numbers(images: Tensor, grid: int) -> Tensor:
+    """Each pixel's cell in a `grid` × `grid`, counted along the rows, as 1×H×W."""
+    (ys, xs), (height, width) = pixel_grid(images), images.shape[2:]
+    return ys * grid // height * grid + xs * grid // width
+
+
 def look_up(images: Tensor, ys: Tensor, xs: Tensor) -> Tensor:
     """The pixels at whole rows and columns, which broadcast to N×H×W."""
     places = ys * images.shape[3] + xs

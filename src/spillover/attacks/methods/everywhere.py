@@ -20,7 +20,7 @@ from spillover.attacks.taps.mixing import CFM
 from spillover.attacks.updates import TIM, Momentum
 from spillover.attacks.views.resizing import DIM
 from spillover.support.errors import InputError
-from spillover.support.geometry import pixel_grid
+from spillover.support.geometry import cell_numbers
 from spillover.support.tensors import each_image
 
 _WHOLE = -1
@@ -54,8 +54,7 @@ class Cells(View):
         return self.alone(images, chosen[rows.image, rows.copy])
 
     def alone(self, images: Tensor, cell: Tensor) -> Tensor:
-        (ys, xs), (height, width) = pixel_grid(images), images.shape[2:]
-        numbers = ys * self.grid // height * self.grid + xs * self.grid // width
+        numbers = cell_numbers(images, self.grid)
         cell = each_image(cell, images)
         shown = (numbers == cell) | (cell == _WHOLE)
         return images.where(shown, _mean_colour(images.device, images.dtype))

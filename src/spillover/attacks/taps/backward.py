@@ -24,9 +24,14 @@ class BackwardTap(Tap, ABC):
     @abstractmethod
     def sites_in(self, layout: SiteMap) -> Iterable[Site]: ...
 
+    @property
+    def optional(self) -> bool:
+        """Whether a surrogate that lacks its sites is attacked without it."""
+        return False
+
     def sites(self, surrogate: Surrogate) -> Sequence[Site]:
         sites = [site for layout in surrogate.layouts for site in self.sites_in(layout)]
-        if not sites:
+        if not (sites or self.optional):
             raise InputError(
                 f"{self.name} needs {self.needs}, and this surrogate has none. Choose another "
                 "surrogate or attack."

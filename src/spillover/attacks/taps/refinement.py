@@ -1,6 +1,6 @@
 """Another forward pass through a vision transformer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torch import Tensor
@@ -9,7 +9,6 @@ from spillover.attacks.parts import Probe, Rows, State
 from spillover.attacks.taps.backward import BackwardTap
 from spillover.attacks.taps.transformer import NEEDS, blocks_in
 from spillover.models.sites import Site, SiteMap
-from spillover.models.surrogate import Surrogate
 from spillover.support.specs import NonNegative, Probability
 
 _DIVERSE_BLOCKS, _LAST_BLOCK = (0, 1, 4, 9, 11), 11
@@ -42,11 +41,6 @@ class FPR(BackwardTap):
     optional: bool = False
 
     needs = f"{NEEDS} that attends over the whole image"
-
-    def sites(self, surrogate: Surrogate) -> Sequence[Site]:
-        if self.optional and not any(map(blocks_in, surrogate.layouts)):
-            return []
-        return super().sites(surrogate)
 
     def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         blocks = blocks_in(layout)

@@ -60,10 +60,6 @@ class SGM(BackwardTap):
 
     needs = "the blocks of timm's or torchvision's ResNets or DenseNets"
 
-    def sites(self, surrogate: Surrogate) -> Sequence[Site]:
-        absent = not any(list(self.sites_in(layout)) for layout in surrogate.layouts)
-        return [] if self.optional and absent else super().sites(surrogate)
-
     def sites_in(self, layout: SiteMap) -> Iterator[Site]:
         for block in _blocks(layout):
             if not block.endswith(".0"):

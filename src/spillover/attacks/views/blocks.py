@@ -12,7 +12,7 @@ from torch import Tensor
 from spillover.attacks.limits import Copies
 from spillover.attacks.parts import Rows, View
 from spillover.support.errors import InputError
-from spillover.support.geometry import look_up, pixel_grid, sample, turned
+from spillover.support.geometry import cell_numbers, look_up, pixel_grid, sample, turned
 from spillover.support.randomness import Draws
 from spillover.support.specs import Count, NonNegative
 
@@ -132,7 +132,6 @@ class PatchOut(View, name="patch-out"):
             raise InputError(f"A grid of {self.grid} has {self.grid**2} patches. Ask for no more.")
 
     def __call__(self, images: Tensor, rows: Rows) -> Tensor:
-        (ys, xs), (height, width) = pixel_grid(images), images.shape[2:]
-        cell = ys * self.grid // height * self.grid + xs * self.grid // width
+        cell = cell_numbers(images, self.grid)
         chosen = rows.draws.uniform(self.grid**2).argsort(dim=1, stable=True) < self.patches
         return images.where(chosen[:, cell], rows.state.clean[rows.image])
