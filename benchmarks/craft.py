@@ -1,6 +1,6 @@
 """Time `spillover.craft` against the fastest other library, on the same model and images.
 
-    python benchmarks/craft.py IMAGES [headline|attacks|networks|sizes|share|outside]...
+    python benchmarks/craft.py IMAGES [headline|attacks|networks|families|sizes|share|outside]...
 
 IMAGES is anything that `--data` takes. On a CPU, real images and trained weights matter, since they
 decide how many activations are zero. A GPU gets random weights, and so needs no download. Each
@@ -13,6 +13,8 @@ from functools import cache, partial
 import torch
 from peers import CASES, MI_FGSM, SMALL, VIT, installed, peer_attack
 from timing import header, print_tables, row, seconds
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
 import spillover as sp
 from spillover.attacks.catalogue import parse_attack
@@ -39,6 +41,22 @@ NETWORKS = [
     VIT,
     "swin_tiny_patch4_window7_224.ms_in1k",
 ]
+FAMILIES = [
+    "resnext50_32x4d",
+    "seresnet50",
+    "regnety_016",
+    "efficientnet_b0",
+    "rexnet_100",
+    "ghostnet_100",
+    "xception41",
+    "dla34",
+    "repvgg_a1",
+    "mobilevit_xs",
+    "poolformer_s12",
+    "mixer_s16_224",
+    "pit_ti_224",
+    "deit_tiny_patch16_224",
+]
 
 
 def with_steps(spec, steps):
@@ -58,9 +76,8 @@ def in_turns(timers):
     return dict(zip(timers, map(min, zip(*times, strict=True)), strict=True))
 
 
-def load(name):
-    if ON_CPU:
-        return sp.load_model(name)
+def untrained(name):
+    """With random weights, and features of the sizes that training would give them."""
     name, _, side = name.partition(":size=")
     torch.manual_seed(0)
     model = Architecture(name, False, size=(int(side),) * 2 if side else None).build()
@@ -68,13 +85,15 @@ def load(name):
         # Residual branches start at zero, and zeros run faster than real values.
         if path.endswith("weight") and not weight.any():
             torch.nn.init.normal_(weight, std=0.1)
-    return model.to(DEVICE)
+    noise = torch.rand(4, 3, *model.input_size, device=DEVICE)
+    torch.optim.swa_utils.update_bn([noise], model.to(DEVICE))
+    return model
 
 
 class Race:
     """One model and one set of images, on the device, with the model's own answers as labels."""
 
-    def __init__(self, source, name, count):
+    def __init__(self, source, name, count, load=sp.load_model if ON_CPU else untrained):
         self.model = load(name)
         data = load_images(source).head(count).resized(self.model.input_size)
         images = to_images(data.read()).contiguous().to(DEVICE)
@@ -152,6 +171,36 @@ def networks(source):
         Race(source, name, 8 * SCALE).print_row(name, MI_FGSM, STEPS)
 
 
+def product_rate():
+    """The operations a second of a large matrix product, in the type that we craft in."""
+    dtype = torch.bfloat16 if fast_at_bfloat16(DEVICE) else torch.float32
+    matrix = torch.randn(2048, 2048, device=DEVICE, dtype=dtype)
+    return 2 * len(matrix) ** 3 / min(timed(lambda: matrix @ matrix) for _ in range(5))
+
+
+def families(source):
+    """The limit is the time that a pass's products would take at the rate of a large one."""
+    columns = "The fastest peer's ms a pass", "Ours", "The limit", "Ratio", "Share of the limit"
+    header(f"MI-FGSM, random weights, {4 * SCALE} images, 5 steps", "Network", *columns)
+    for name in FAMILIES:
+        race = Race(source, name, 4 * SCALE, untrained)
+        with (
+            FlopCounterMode(display=False) as counter,
+            sdpa_kernel(SDPBackend.MATH),
+            torch.no_grad(),
+        ):
+            race.model(race.images[:1])
+        # The input's gradient takes as many products again.
+        limit = 2 * counter.get_total_flops() / product_rate()
+        ours = race.ours("mi-fgsm:steps=5")
+        ours()
+        best = in_turns(race.peers(MI_FGSM, 5, most=1) | {"ours": ours})
+        own = best.pop("ours") / 5 / len(race.images)
+        peer = min(best.values()) / 5 / len(race.images)
+        times = (f"{1e3 * time:.3g}" for time in (peer, own, limit))
+        row(name, *times, f"{peer / own:.2f}", f"{limit / own:.0%}")
+
+
 def sizes(source):
     header(f"MI-FGSM on {SMALL}", "Pixels, images, steps", *COLUMNS)
     cases = (32, 1, 10), (224, 1, 10), (299, 1, 10), (32, 100, 10), (299, 16, STEPS)
@@ -197,4 +246,4 @@ def share(source):
 
 if __name__ == "__main__":
     print(f"{DEVICE}, {torch.get_num_threads()} threads, bfloat16: {fast_at_bfloat16(DEVICE)}")
-    print_tables(__doc__, headline, attacks, networks, sizes, share, outside)
+    print_tables(__doc__, headline, attacks, networks, families, sizes, share, outside)
