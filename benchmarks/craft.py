@@ -87,7 +87,7 @@ def untrained(name):
             torch.nn.init.normal_(weight, std=0.1)
     noise = torch.rand(4, 3, *model.input_size, device=DEVICE)
     torch.optim.swa_utils.update_bn([noise], model.to(DEVICE))
-    return model
+    return model.requires_grad_(False)
 
 
 class Race:
@@ -184,11 +184,7 @@ def families(source):
     header(f"MI-FGSM, random weights, {4 * SCALE} images, 5 steps", "Network", *columns)
     for name in FAMILIES:
         race = Race(source, name, 4 * SCALE, untrained)
-        with (
-            FlopCounterMode(display=False) as counter,
-            sdpa_kernel(SDPBackend.MATH),
-            torch.no_grad(),
-        ):
+        with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
             race.model(race.images[:1])
         # The input's gradient takes as many products again.
         limit = 2 * counter.get_total_flops() / product_rate()

@@ -55,9 +55,14 @@ def encoded(pixels, kind):
 
 
 def readers(source):
-    header("Opening and reading 100 images; the usual way is ImageFolder", "Layout", *COLUMNS)
-    for side in 32, 299:
-        pixels, labels = load_images(source).head(100).resized(side).read(), np.arange(100) % 2
+    header(
+        "Opening and reading 1,000 small images or 100 large; the usual way is ImageFolder",
+        "Layout",
+        *COLUMNS,
+    )
+    for side, count in (32, 1000), (299, 100):
+        pixels = load_images(source).head(100).resized(side).read()
+        pixels, labels = np.resize(pixels, (count, *pixels.shape[1:])), np.arange(count) % 2
         with TemporaryDirectory() as name:
             folder = Path(name)
             files = {kind: [encoded(image, kind) for image in pixels] for kind in ("png", "jpeg")}
@@ -75,7 +80,10 @@ def readers(source):
 
                 label = f"{path.suffix[1:] or f'{path.name} folders'}, {side} pixels"
                 compare(
-                    label, 100, lambda path=path: load_images(path).read(), path.is_dir() and usual
+                    label,
+                    count,
+                    lambda path=path: load_images(path).read(),
+                    path.is_dir() and usual,
                 )
 
 
@@ -134,9 +142,11 @@ def black_boxes(source):
             "A forest in a skops file": str(file),
             "The same in a function": lambda x: forest.predict(x.reshape(len(x), -1)),
         }
-    for label, model in models.items():
-        target = parse_source(model).load().classifier(Classes(10), to_images(pixels[:1]), None)
-        compare(label, len(pixels), partial(target.predict, pixels), partial(forest.predict, rows))
+        for label, model in models.items():
+            target = parse_source(model).load().classifier(Classes(10), to_images(pixels[:1]), None)
+            compare(
+                label, len(pixels), partial(target.predict, pixels), partial(forest.predict, rows)
+            )
 
 
 def training(source):

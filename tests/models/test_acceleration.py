@@ -15,7 +15,7 @@ from torch import nn
 
 from drawing import pairs
 from spillover.models.fast import accelerate as acceleration
-from spillover.models.fast import rectifiers
+from spillover.models.fast.elementwise import kernels_on_trial
 from spillover.models.fast.graphs import can_be_replayed
 from spillover.models.fast.packing import pack_weights
 from spillover.models.kernels import direct, sparse, winograd
@@ -56,11 +56,17 @@ def test_packed_convolutions_and_their_gradients(channels, kernel, stride, paddi
     assert_packed_like_plain(convolution, torch.randn(2, channels, *size))
 
 
+def packing_every_layer():
+    """Depthwise layers are packed only in bfloat16, which many CPUs lack."""
+    return patch("spillover.models.fast.packing._gains", return_value=True)
+
+
 @given(st.integers(1, 2), pairs(1, 5), pairs(2, 3), pairs(0, 3), pairs(5, 18))
 def test_strided_depthwise_convolutions(multiplier, kernel, stride, padding, size):
     torch.manual_seed(0)
     convolution = nn.Conv2d(3, 3 * multiplier, kernel, stride, padding, groups=3)
-    assert_packed_like_plain(convolution, torch.randn(2, 3, *size))
+    with packing_every_layer():
+        assert_packed_like_plain(convolution, torch.randn(2, 3, *size))
 
 
 @given(st.sampled_from([3, 8]), pairs(1, 5), pairs(5, 18), st.booleans())
@@ -72,7 +78,8 @@ def test_padding_that_is_given_in_words(channels, kernel, size, depthwise):
         nn.Conv2d(channels, 5, tuple(side | 1 for side in kernel), padding="same"),
         nn.Conv2d(channels, 5, kernel, padding="valid"),
     ):
-        assert_packed_like_plain(convolution, torch.randn(2, channels, *size))
+        with packing_every_layer():
+            assert_packed_like_plain(convolution, torch.randn(2, channels, *size))
 
 
 @needs_bfloat16
@@ -212,7 +219,7 @@ def test_every_rewrite_holds_on_images_that_it_was_not_checked_on(name, time, mo
     original = frozen_copy(with_statistics(NETWORKS[name]()), images)
     fast = acceleration.accelerate(original, images[:1])
     assert fast.rewrites == ["folded batch norm", "channels last", "ReLU masks", "packed weights"]
-    with fast.borrowed() as network, rectifiers.masks_on_trial():
+    with fast.borrowed() as network, kernels_on_trial():
         norms = [module for module in network.modules() if isinstance(module, nn.BatchNorm2d)]
         # Only a DenseNet has norms that no convolution feeds.
         assert len(norms) == (6 if "DenseNet" in type(network.backbone).__name__ else 0)

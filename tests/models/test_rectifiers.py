@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from spillover.models.fast import rectifiers
+from spillover.models.fast.elementwise import kernels_on_trial
 from spillover.models.network import Network
 
 SPECIAL = [0.0, -0.0, torch.inf, -torch.inf, torch.nan, -torch.nan, 1e-38, -1e-38, 3e38, -3e38]
@@ -20,7 +21,7 @@ LAYOUTS = {
 
 @pytest.fixture(autouse=True, scope="module")
 def at_any_size():
-    with rectifiers.masks_on_trial():
+    with kernels_on_trial():
         yield
 
 

@@ -8,15 +8,17 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 
 from spillover.models.ensemble import members_of
+from spillover.models.fast.elementwise import kernels_on_trial
 from spillover.models.fast.folding import fold_batch_norms
 from spillover.models.fast.fusing import as_tapped, fuse_activations
 from spillover.models.fast.graphs import Replays, can_be_replayed
+from spillover.models.fast.layout import use_channels_last
 from spillover.models.fast.packing import pack_weights
-from spillover.models.fast.rectifiers import mask_rectifiers, masks_on_trial
+from spillover.models.fast.rectifiers import mask_rectifiers
+from spillover.models.fast.smooth import has_smooth_activations, keep_slopes
 from spillover.models.fast.windows import slide_windows
 from spillover.models.kernels.direct import has_onednn, linear
 from spillover.models.kernels.maps import has_triton
@@ -109,11 +111,13 @@ def accelerate(
     """
     exact: Rewrites = {
         "folded batch norm": lambda network: fold_batch_norms(network, sample, tapped),
-        "channels last": _use_channels_last,
+        "channels last": use_channels_last,
     }
     packing: Rewrites = {"packed weights": pack_weights} if has_onednn() or sample.is_cuda else {}
     if gradients and sample.is_cpu and own_kernels():
         exact["ReLU masks"] = mask_rectifiers
+        if has_smooth_activations(original):
+            exact["kept slopes"] = keep_slopes
     if sample.is_cuda and own_kernels() and has_triton(sample.device):
         exact["fused activations"] = lambda network: fuse_activations(network, sample)
         exact["sliding windows"] = slide_windows
@@ -135,7 +139,7 @@ def accelerate(
             candidate = copy_sharing_weights(best)
             for rewrite in rewrites.values():
                 rewrite(candidate)
-            with masks_on_trial(), rounding(_TF32 in rewrites):
+            with kernels_on_trial(), rounding(_TF32 in rewrites):
                 found = _behaviour(candidate, sample, gradients)
             if gradients and "bfloat16" in rewrites:
                 # With no gradient to take, a module may go a way that autocast does not cover.
@@ -160,25 +164,6 @@ def accelerate(
     if "bfloat16" in skipped and has_tf32(sample.device):
         adopt({_TF32: lambda _network: None}, _BFLOAT16)
     return FastNetwork(best, kept, skipped)
-
-
-def _use_channels_last(network: Network) -> None:
-    for each in (network, *members_of(network)):
-        each.layout = torch.channels_last
-    for module in network.modules():
-        if isinstance(module, nn.Conv2d):
-            weight = module.weight.contiguous(memory_format=torch.channels_last)
-            module.weight = nn.Parameter(weight, requires_grad=False)
-        elif type(module) is SqueezeExcite and network.mean.is_cpu:
-            module.__class__ = _SummingSqueezeExcite
-
-
-class _SummingSqueezeExcite(SqueezeExcite):
-    """A mean's gradient would come back with channels first, and slow the sum that it joins."""
-
-    def forward(self, x: Tensor) -> Any:
-        means = x.sum((2, 3), keepdim=True) / x.shape[2:].numel()
-        return x * self.gate(self.conv_expand(self.act1(self.conv_reduce(means))))
 
 
 def _use_bfloat16(network: Network, heads: Collection[str]) -> None:

@@ -60,7 +60,8 @@ def _is_stem(layer: nn.Conv2d) -> bool:
 def _gains(layer: nn.Conv2d) -> bool:
     strided = layer.stride != (1, 1)
     if layer.weight.is_cpu:
-        return layer.groups == 1 or (strided and layer.groups == layer.in_channels)
+        depthwise = layer.groups == layer.in_channels
+        return layer.groups == 1 or (strided and depthwise and layer.weight.dtype == torch.bfloat16)
     pointwise = is_pointwise(layer.weight, layer.bias, layer.padding, layer.stride)
     plain = type(layer) is nn.Conv2d and layer.groups == 1 and layer.weight.dtype == torch.bfloat16
     return plain and (pointwise or (strided and _is_stem(layer)))

@@ -5,9 +5,6 @@ that stay in the cache. Torch also takes each bfloat16 value to float32 and back
 kernels only look at its bits.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,16 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from spillover.models.fast.elementwise import layout_for_kernel
 from spillover.models.kernels.simd import RUN, copy_marked, rectified_marks
 from spillover.models.network import Network
 from spillover.support.process.compiling import compiled
 
 _BITS = {torch.float32: torch.int32, torch.bfloat16: torch.int16}
-# With fewer values, the call costs more than it saves. With more threads, torch's kernel wins.
-_FEWEST_VALUES, _MOST_THREADS = 2**16, 2
 
 _compiled = compiled()
-_on_trial = ContextVar("on trial", default=False)
 
 
 def mask_rectifiers(network: Network) -> None:
@@ -33,21 +28,10 @@ def mask_rectifiers(network: Network) -> None:
             module.__class__ = _MaskedReLU
 
 
-@contextmanager
-def masks_on_trial() -> Iterator[None]:
-    """Use them even where they gain nothing, so that a check on one image speaks for any batch."""
-    token = _on_trial.set(True)
-    try:
-        yield
-    finally:
-        _on_trial.reset(token)
-
-
 class _MaskedReLU(nn.ReLU):
     def forward(self, input: Tensor) -> Any:
-        gains = input.numel() >= _FEWEST_VALUES and torch.get_num_threads() <= _MOST_THREADS
-        fits = input.requires_grad and input.dtype in _BITS and not input.shape[1:].numel() % RUN
-        if (gains or _on_trial.get()) and fits and (layout := _layout(input)):
+        fits = input.dtype in _BITS and not input.shape[1:].numel() % RUN
+        if fits and (layout := layout_for_kernel(input)):
             return _Rectify.apply(input, layout, self.inplace)
         return super().forward(input)
 
@@ -68,12 +52,6 @@ class _Rectify(torch.autograd.Function):
         result = torch.empty_like(gradient, memory_format=ctx.layout)
         _keep(_bits(gradient.contiguous(memory_format=ctx.layout)), ctx.marks, _bits(result))
         return result, None, None
-
-
-def _layout(values: Tensor) -> torch.memory_format | None:
-    """The order in which the values fill their memory, unless they leave gaps."""
-    orders = torch.contiguous_format, torch.channels_last
-    return next((order for order in orders if values.is_contiguous(memory_format=order)), None)
 
 
 def _bits(values: Tensor) -> NDArray[Any]:
