@@ -57,15 +57,17 @@ class EstimatorModel(BoxModel):
         return iter(())
 
     def box_for(self, data: Classes) -> BlackBox:
+        from spillover.classical.forests import quickened
+
         if any(np.ndim(entry) for entry in self.model.classes_):
             raise multi_label(type(self.model).__name__, "it has a list of classes for each output")
         places, classes = self._places(data)
         place_of = dict(zip(np.asarray(self.model.classes_).tolist(), places, strict=True))
-        methods = ("decision_function", "predict_proba")
-        score = next((getattr(self.model, m) for m in methods if hasattr(self.model, m)), None)
+        model, methods = quickened(self.model), ("decision_function", "predict_proba")
+        score = next((getattr(model, m) for m in methods if hasattr(model, m)), None)
 
         def predict(pixels: NDArray[np.uint8]) -> list[int]:
-            labels = self.model.predict(self._inputs(pixels))
+            labels = model.predict(self._inputs(pixels))
             if np.shape(labels)[1:] not in ((), (1,)):
                 raise multi_label(type(self.model).__name__, "it predicts a row of labels")
             return [place_of[label] for label in np.ravel(labels).tolist()]
