@@ -151,3 +151,14 @@ def test_a_named_objective_replaces_a_recipes():
 def test_what_cannot_work_is_refused(attack, labels, targeted, message):
     with pytest.raises(sp.InputError, match=message):
         sp.craft(CNN, IMAGES, labels, attack, targeted=targeted, pool=(IMAGES, [0, 0, 0]))
+
+
+def test_a_bare_encoder_keeps_a_say_beside_a_classifier():
+    """Among unlike images it is sure of each original, which must not silence its gradient."""
+    torch.manual_seed(0)
+    layers = torch.nn.Flatten(), torch.nn.Linear(IMAGES[0].numel(), 64, bias=False)
+    plain = Network(torch.nn.Sequential(*layers), mean=(0.5,), std=(1.0,), classes=Classes(0))
+    images = torch.rand_like(IMAGES)
+    found = sp.craft([CNN, plain.to(images.dtype)], images, LABELS, "fgsm")
+    alone = sp.craft(CNN, images, LABELS, "fgsm")
+    assert (found != alone).float().mean() > 0.01

@@ -20,7 +20,7 @@ from spillover.attacks.parts import Pool
 from spillover.data.classes import Classes
 from spillover.defences.own import OwnDefence
 from spillover.models.classifiers import NetworkClassifier
-from spillover.models.encoders.head import CosineHead, with_head
+from spillover.models.encoders.head import GALLERY_SCALE, CosineHead, with_head
 from spillover.models.ensemble import Ensemble, Originals, members_of
 from spillover.models.kernels.direct import has_onednn
 from spillover.models.kernels.switch import own_kernels
@@ -41,7 +41,7 @@ Images = TypeVar("Images", Tensor, NDArray[Any])
 Labels = Tensor | NDArray[Any] | Sequence[int]
 
 _ROUNDING_SLACK = 1e-5
-_EMBEDDED_AT_ONCE, _GALLERY_SCALE = 32, 20.0
+_EMBEDDED_AT_ONCE = 32
 _surrogates: WeakKeyDictionary[nn.Module, tuple[Snapshot, Surrogate]] = WeakKeyDictionary()
 
 
@@ -184,7 +184,7 @@ def _with_galleries(model: nn.Module, images: Tensor, sample: Tensor) -> nn.Modu
         frozen, parts = encoder.frozen(sample), images.split(_EMBEDDED_AT_ONCE)
         gallery = torch.cat([frozen(to_floats(x, sample.device, sample.dtype)) for x in parts])
         # A last row of zeros gives even a single image a rival.
-        head = CosineHead(F.pad(gallery, (0, 0, 0, 1)), _GALLERY_SCALE)
+        head = CosineHead(F.pad(gallery, (0, 0, 0, 1)), GALLERY_SCALE)
         return with_head(frozen, head, Originals(len(gallery) + 1))
 
     members = [finder(each) if each.classes == Classes(0) else each for each in members]

@@ -11,6 +11,9 @@ from spillover.data.classes import Classes
 from spillover.models.network import Network
 
 EMBEDDING = "embedding"
+# An image in a gallery has a cosine of 1. A larger scale would saturate its softmax, and leave the
+# encoder's gradient no say in an ensemble.
+GALLERY_SCALE = 5.0
 
 
 class CosineHead(nn.Module):

@@ -18,7 +18,7 @@ from spillover.data.scanned import ScannedImages
 from spillover.models.classifier import Classifier
 from spillover.models.classifiers import NetworkClassifier
 from spillover.models.copies.recording import NoCopy
-from spillover.models.encoders.head import CosineHead, GalleryHead, with_head
+from spillover.models.encoders.head import GALLERY_SCALE, CosineHead, GalleryHead, with_head
 from spillover.models.encoders.own import Called
 from spillover.models.hubs.architectures import Architecture
 from spillover.models.network import Network, Size, size_of
@@ -46,9 +46,6 @@ _SPELLINGS = (
     "An encoder is OWNER/NAME on Hugging Face, a folder from `save_pretrained`, a timm name or "
     "file.py:name."
 )
-# An image in the gallery has a cosine of 1. A larger scale would saturate its softmax, and leave
-# this model's gradient no say in an ensemble.
-_SCALE = 5.0
 
 
 @dataclass(frozen=True)
@@ -236,7 +233,7 @@ class _WithGallery(Source):
 
 class _ClassFinder(LibraryModel):
     def __init__(self, encoder: Network, gallery: Tensor, labels: Tensor, classes: Classes) -> None:
-        head = GalleryHead(gallery, labels, classes.count, _SCALE)
+        head = GalleryHead(gallery, labels, classes.count, GALLERY_SCALE)
         super().__init__(with_head(encoder, head, classes))
         self._encoder, self._gallery = encoder, gallery
         self._why_no_gradients = ""
@@ -261,7 +258,7 @@ class _OriginalFinder(_ClassFinder):
     """It answers with an image of the gallery. Attacks still get a score for each class."""
 
     def classifier(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier:
-        head, images = CosineHead(self._gallery, _SCALE), Classes(len(self._gallery))
+        head, images = CosineHead(self._gallery, GALLERY_SCALE), Classes(len(self._gallery))
         return NetworkClassifier(with_head(self._encoder, head, images), sample, chunk)
 
     def scorer(self, data: Classes, sample: Tensor, chunk: int | None = None) -> Classifier:
