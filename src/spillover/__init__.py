@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from spillover.support.errors import InputError, ModelError
     from spillover.verification.verify import verify
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "HOG",
     "InputError",
