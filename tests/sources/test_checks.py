@@ -289,3 +289,8 @@ def test_a_function_may_squeeze_its_answer_for_one_image(run):
     rows = run(targets=targets, chunk=1, limit=3).predictions
     answers = {name: list(group.prediction) for name, group in rows.groupby("target")}
     assert answers["scores"] == answers["labels"] == answers["plain"]
+
+
+def test_a_miss_on_very_few_images_is_not_blamed_on_the_model():
+    with pytest.raises(sp.InputError, match=r"0 of 1 clean image right.*use more images"):
+        check_above_chance("mine", np.array([3]), np.array([5]), 1000)

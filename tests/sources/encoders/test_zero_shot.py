@@ -159,3 +159,19 @@ def test_a_model_that_reads_no_text_is_refused(tmp_path):
     save_resnet(tmp_path)
     with pytest.raises(sp.InputError, match="name it as embed:"):
         ready(f"zero-shot:{tmp_path}")
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        (["001.Black_footed_Albatross", "017.Cardinal"], ["Black footed Albatross", "Cardinal"]),
+        (["1. apple", "2. pear"], ["apple", "pear"]),
+        (["09_apple", "10_pear"], ["apple", "pear"]),
+        (["1_dollar", "2_euros"], ["1 dollar", "2 euros"]),
+        (["05_km", "30_km"], ["05 km", "30 km"]),
+        (["0.5 litres", "1.5 pints"], ["0.5 litres", "1.5 pints"]),
+        (["01_apple", "pear"], ["01 apple", "pear"]),
+    ],
+)
+def test_numbers_that_only_order_the_folders_stay_out_of_prompts(names, words):
+    assert words_for(Classes.named(names)) == words

@@ -5,13 +5,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from spillover.support.errors import InputError
+from spillover.support.wording import counted
 
 # The share of the way from chance to perfect that a model must come.
 _MARGIN = 0.05
 # A model that always picks one letter is right by luck, and no attack could fool it.
 _MARGIN_WITH_CHOICES = 0.3
 _CONVINCING = 0.4
-_FEWEST_IN_A_CLASS = 4
+_FEWEST_IN_A_CLASS = _FEWEST_TO_JUDGE = 4
 
 
 def check_above_chance(
@@ -26,6 +27,12 @@ def check_above_chance(
         return
     accuracy = float(np.mean(labels == predictions))
     is_constant = len(set(predictions)) == 1 < len(set(labels))
+    if not accuracy and len(labels) < _FEWEST_TO_JUDGE:
+        raise InputError(
+            f"{name} gets 0 of {counted(len(labels), 'clean image')} right, so "
+            "there is nothing to fool. A sound model can miss so few: use more images. To go on "
+            "all the same, add --allow-chance."
+        )
     if choices:
         # Naming the commonest class whatever the image can beat the margin.
         if not is_constant and accuracy >= (1 + _MARGIN_WITH_CHOICES * (choices - 1)) / choices:

@@ -1,5 +1,6 @@
 """From the data's classes to the words that name them in a prompt."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from spillover.models.hubs.architectures import imagenet_classes
 from spillover.support.errors import InputError, describe
 
 IMAGENET = "imagenet"
+_NUMBERED = re.compile(r"(?P<number>\d+[._ -]+)(?P<name>\D.*)")
 _GIVE_NAMES = (
     f"Add classes={IMAGENET}, or classes=names.txt with a name on each line in the labels' order"
 )
@@ -52,7 +54,8 @@ def classes_to_prompt(data: Classes, model: str) -> Classes:
 def words_for(classes: Classes) -> list[str]:
     """A WordNet id gives its first synonym or, where two classes share that, its definition too."""
     if not classes.wordnet_ids:
-        return [classes.name(index).replace("_", " ") for index in range(classes.count)]
+        names = [classes.name(index) for index in range(classes.count)]
+        return [name.replace("_", " ") for name in _without_numbering(names)]
     info = ImageNetInfo()
     try:
         synonyms, defined = (
@@ -64,3 +67,11 @@ def words_for(classes: Classes) -> list[str]:
     words = [text.partition(",")[0] for text in synonyms]
     uses = Counter(map(fold, words))
     return [w if uses[fold(w)] == 1 else long for w, long in zip(words, defined, strict=True)]
+
+
+def _without_numbering(names: list[str]) -> list[str]:
+    """As in `001.Albatross` or `07_pear`. The number of `30_zone` is a part of the name."""
+    found = [match for name in names if (match := _NUMBERED.fullmatch(name))]
+    counts = any("." in each["number"] or re.match(r"0\d", each["number"]) for each in found)
+    bare = [each["name"] for each in found]
+    return bare if counts and len(set(map(fold, bare))) == len(names) else names
