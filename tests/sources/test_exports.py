@@ -1,6 +1,7 @@
 """Saved models give the gradients of the weights that they hold."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -148,6 +149,23 @@ def test_a_torch_program_opens_only_if_trusted_and_has_gradients(tmp_path, kind)
     torch.testing.assert_close(copy_of(spec)(IMAGES), network()(IMAGES - 0.5))
     classifier = parse_source(spec, trust_pickle=True).load().classifier(Classes(3), IMAGES[:1])
     torch.testing.assert_close(classifier.logits(IMAGES), network()(IMAGES - 0.5))
+
+
+def test_scalings_of_one_program_share_its_loading_until_the_file_changes(tmp_path):
+    def saved(module):
+        torch.jit.script(module).save(file := tmp_path / "m.pt")
+        return parse_source(str(file), trust_pickle=True)
+
+    def logits(model):
+        return model.classifier(Classes(3), IMAGES[:1]).logits(IMAGES)
+
+    source = saved(network())
+    first = source.load()
+    with patch("torch.jit.load", side_effect=AssertionError):
+        others = [other.load() for other in source.conventions().others.values()]
+    assert all(not torch.allclose(logits(other), logits(first)) for other in others)
+    changed = saved(nn.Sequential(network(), nn.Tanh())).load()
+    torch.testing.assert_close(logits(changed), logits(first).tanh())
 
 
 def test_a_timm_name_takes_a_checkpoint_and_runs_nothing_in_it(tmp_path):

@@ -28,7 +28,9 @@ def check_convention(model: MatchedModel, images: ImageSet) -> None:
     if model.record.kind == "network" or not (conventions := model.source.conventions()):
         return
     images = images.head(_IMAGES)
-    right = _judge(model, model.source)(images)
+    # It stays loaded, so that the others can share what it has read.
+    as_it_is = _judge(model, model.source)
+    right = as_it_is(images)
     others = conventions.others.items()
     gains = {spec: _clear_lead(_judge(model, source), images, right) for spec, source in others}
     if lead := gains[best := max(gains, key=gains.__getitem__)]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -25,6 +26,17 @@ from spillover.support.errors import InputError, describe
 from spillover.support.specs import split_settings
 
 _PIXELS_AT_ONCE = 8 * 224 * 224
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    run: Callable[[Tensor], Any]
+    input_shape: Sequence[Any]
+    input_type: torch.dtype
+
+
+# Loading is slow, and the usual scalings of one file are all tried at once.
+_in_use: WeakValueDictionary[str, _Loaded] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -52,13 +64,14 @@ class ProgramFile(FileSource):
     def _read(self) -> "_Program":
         try:
             with warnings.catch_warnings(action="ignore"):
-                program, shape, dtype = _loaded(self.path)
+                file = _in_use.get(self.digest) or _load(self.path)
         except Exception as error:
             raise InputError(
                 f"{self.path} cannot be opened ({describe(error)[:200]}). Save it again with "
                 "torch.export.save or torch.jit.save, for the CPU, with this release of torch."
             ) from error
-        return _Program(program, TensorInput(shape, dtype, self.settings), self.settings.output)
+        _in_use[self.digest] = file
+        return _Program(file, self.settings)
 
     def _usual_scalings(self) -> tuple[str, Sequence[str]]:
         return self._read().input.usual_scalings()
@@ -71,25 +84,23 @@ def _is_torchscript(path: Path) -> bool:
         return any(name.endswith("/constants.pkl") for name in archive.namelist())
 
 
-def _loaded(path: Path) -> tuple[Callable[[Tensor], Any], Sequence[Any], torch.dtype]:
-    """The program, and the shape and type of its input."""
+def _load(path: Path) -> _Loaded:
     if path.suffix.lower() != ".pt2":
         module = torch.jit.load(path, "cpu").eval()
         filters = next((weight for weight in module.parameters() if weight.ndim == 4), None)
         channels = 1 if filters is not None and filters.shape[1] == 1 else 3
-        return module, (None, channels, None, None), torch.float32
+        return _Loaded(module, (None, channels, None, None), torch.float32)
     exported = torch.export.load(path)
     (name,) = exported.graph_signature.user_inputs
     example = next(node for node in exported.graph.nodes if node.name == name).meta["val"]
-    return exported.module(), example.shape, example.dtype
+    return _Loaded(exported.module(), example.shape, example.dtype)
 
 
 class _Program(BoxModel):
-    def __init__(
-        self, run: Callable[[Tensor], Any], given: TensorInput, output: str | None
-    ) -> None:
-        super().__init__(BlackBox(self._answers, input_size=given.size))
-        self.input, self._run, self._output = given, run, output
+    def __init__(self, file: _Loaded, settings: TensorSettings) -> None:
+        self.input = TensorInput(file.input_shape, file.input_type, settings)
+        super().__init__(BlackBox(self._answers, input_size=self.input.size))
+        self._file, self._output = file, settings.output
 
     def differentiable(self, data: Classes, sample: Tensor, *, deployed: bool = False) -> nn.Module:
         def scores(images: Tensor) -> Tensor:
@@ -99,7 +110,7 @@ class _Program(BoxModel):
 
     def _scores(self, inputs: Tensor) -> Tensor:
         with unfused():
-            found = candidates_in(self._run(inputs))
+            found = candidates_in(self._file.run(inputs))
         if (name := self._output or next(iter(found))) not in found or (
             len(found) > 1 and not self._output
         ):
