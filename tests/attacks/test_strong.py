@@ -8,7 +8,17 @@ import torch
 from scipy import ndimage, stats
 
 import spillover as sp
-from attacks.tiny import assert_same, batch, cnn, first_gradient, gradient, momentum_attack, resnet
+from attacks.tiny import (
+    assert_same,
+    batch,
+    cnn,
+    first_gradient,
+    gradient,
+    momentum_attack,
+    resnet,
+    vit,
+    zero_shot,
+)
 from spillover.attacks.catalogue import parse_attack
 from spillover.study.plan.attacks import list_attacks
 
@@ -43,6 +53,25 @@ def test_soften_equals_a_network_with_weaker_late_branches(library, last):
 def test_soften_leaves_other_networks_alone():
     model, (images, labels) = cnn(), batch()
     assert_same(sp.craft(model, images, labels, "soften"), sp.craft(model, images, labels))
+
+
+@pytest.mark.parametrize("library", ["timm", "transformers"])
+def test_thin_equals_a_transformer_with_weaker_mlps(library):
+    model, (images, labels) = vit(library), batch()
+    weaker = copy.deepcopy(model)
+    ends = [m for path, m in weaker.named_modules() if path.endswith("mlp.fc2")]
+    for keep, layer in zip((0.85, 0.85, 0.6), ends, strict=True):
+        for values in layer.parameters():
+            values.data *= keep
+        layer.register_full_backward_hook(lambda _, found, __: (0.65 * found[0],))
+    expected = gradient(lambda x: getattr(output := weaker(x), "logits", output), images, labels)
+    assert_same(first_gradient(model, images, labels, "thin"), expected)
+
+
+@pytest.mark.parametrize("model", [cnn, zero_shot])
+def test_thin_leaves_cnns_and_encoders_alone(model):
+    model, (images, labels) = model(), batch()
+    assert_same(sp.craft(model, images, labels, "thin"), sp.craft(model, images, labels))
 
 
 @pytest.mark.parametrize("passes", [10, 50, 200])

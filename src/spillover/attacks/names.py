@@ -69,6 +69,7 @@ ATTACKS.add(
 ATTACKS.add(
     "fpr", "attacks.taps.refinement:FPR", "Random attention, and momentum on tokens (transformers)."
 )
+ATTACKS.add("thin", "attacks.taps.thinning:Thin", "Weakens the MLPs of each block (transformers).")
 ATTACKS.add(
     "ila", "attacks.recipes:ila", "Pushes middle features further the way that BIM moved them."
 )

@@ -4,13 +4,14 @@ from spillover.attacks.objectives import CrossEntropy
 from spillover.attacks.parts import View
 from spillover.attacks.recipe import Recipe, Schedule
 from spillover.attacks.taps.residual import SGM, Soften
+from spillover.attacks.taps.thinning import Thin
 from spillover.attacks.updates import TIM, Level, Momentum
 from spillover.attacks.views.noise import Damp, Jitter
 from spillover.attacks.views.resizing import Affine
 
 
 def _strong(views: tuple[View, ...], steps: int, relative_step: float) -> Recipe:
-    taps = SGM(0.75, optional=True), Soften()
+    taps = SGM(0.75, optional=True), Soften(), Thin()
     parts = *views, CrossEntropy(temperature=8), *taps, TIM(kernel=5), Level(), Momentum()
     return Recipe(parts, Schedule(steps, relative_step=relative_step))
 
