@@ -292,3 +292,11 @@ def test_a_query_attack_leaves_the_pareto_front_to_the_others(run):
     results = run(attacks=["fgsm", "bim:steps=2", "square:queries=2"], eps=["1/255"], targets=[far])
     assert list(results.transfer_means.query("pareto").attack) == ["fgsm"]
     save_run_outputs(results)
+
+
+def test_a_function_that_builds_a_model_is_told_from_one():
+    def build():
+        raise AssertionError
+
+    with pytest.raises(sp.InputError, match=r"network = build\(\)"):
+        parse_source(build).load()

@@ -1,6 +1,7 @@
 """A module, an estimator or a function that the caller holds."""
 
 from dataclasses import dataclass
+from inspect import isfunction, signature
 from typing import Any
 
 from torch import nn
@@ -40,4 +41,9 @@ def as_model(given: Any) -> Model:
         return EstimatorModel(given)
     if isinstance(given, nn.Module):
         return ModuleModel(given)
+    if isfunction(given) and not signature(given, follow_wrapped=False).parameters:
+        raise InputError(
+            f"{given.__name__} takes no images. If it builds the model, call it, as in "
+            f"`network = {given.__name__}()`, and name the result."
+        )
     return _Function(BlackBox(getattr(given, "predict", given)))
