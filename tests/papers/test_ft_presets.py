@@ -58,14 +58,18 @@ def test_presets_that_share_a_folder_agree_on_every_name(names):
             assert specs.setdefault(name, spec) == spec
 
 
-def test_cifar_models_are_fine_tuned_behind_a_resize():
+def test_cifar_models_are_trained_from_scratch_on_32_pixels():
     study = load_study("ft-table7")
     assert (study.data, study.train, study.size) == ("cifar10", "cifar10", 32)
     assert list(study.models) == [f"resnet{depth}" for depth in (18, 34, 50, 101, 152)]
     for name, spec in study.models.items():
         network = NamedNetwork.parse(spec)
-        assert network.name == f"{name}.a1_in1k"
-        assert (network.settings.size, network.settings.flip) == (64, True)
+        assert network.name == f"cifar-{name}"
+        assert (network.pretrained, network.settings.size, network.settings.flip) == (
+            False,
+            None,
+            True,
+        )
         assert network.settings.epochs
 
 
