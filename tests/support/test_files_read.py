@@ -1,3 +1,8 @@
+import os
+from pathlib import Path
+
+import numba
+
 from spillover.support.storage import digest
 from spillover.support.user_code.files import files_read
 
@@ -12,3 +17,10 @@ def test_an_outer_block_sees_what_an_inner_one_reads(tmp_path):
         (tmp_path / "c").read_text()
     assert list(inner.values()) == [digest(b"b")]
     assert list(outer.values()) == [digest(b"a"), digest(b"b"), digest(b"c")]
+
+
+def test_a_librarys_file_is_not_the_users_by_any_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with files_read() as read:
+        Path(os.path.relpath(numba.__file__)).read_bytes()
+    assert not read

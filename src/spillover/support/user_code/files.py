@@ -63,7 +63,8 @@ def files_read() -> Iterator[dict[str, str]]:
         if outer is not None:
             _watchers[get_ident()] = outer | opened
     for path in sorted({_source_of(Path(name).absolute()) for name in opened}):
-        ours = str(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
+        # Numba opens sources by relative paths as it compiles.
+        ours = os.path.normpath(path).startswith(LIBRARY_FOLDERS) or path.suffix in _NUMBA_CACHES
         if path.is_file() and not ours:
             digests[digest(os.fsencode(path))] = digest(path.read_bytes())
 
