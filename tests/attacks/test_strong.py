@@ -1,11 +1,13 @@
 """The strong recipes, and the parts that are their own."""
 
 import copy
+from collections import OrderedDict
 
 import numpy as np
 import pytest
 import torch
 from scipy import ndimage, stats
+from torch import nn
 
 import spillover as sp
 from attacks.tiny import (
@@ -66,6 +68,22 @@ def test_thin_equals_a_transformer_with_weaker_mlps(library):
         layer.register_full_backward_hook(lambda _, found, __: (0.65 * found[0],))
     expected = gradient(lambda x: getattr(output := weaker(x), "logits", output), images, labels)
     assert_same(first_gradient(model, images, labels, "thin"), expected)
+
+
+def test_thin_does_not_take_a_classifier_for_the_mlp_of_every_block():
+    class Block(nn.Module):
+        def __init__(self, block):
+            super().__init__()
+            self.attn, self.ffn = block.attn, block.mlp
+
+        def forward(self, x):
+            return x + self.ffn(x + self.attn(x))
+
+    trunk, (images, labels) = vit(), batch()
+    trunk.blocks = nn.Sequential(*map(Block, trunk.blocks))
+    head, trunk.head = trunk.head, nn.Identity()
+    model = nn.Sequential(OrderedDict(trunk=trunk, mlp=head))
+    assert_same(first_gradient(model, images, labels, "thin"), gradient(model, images, labels))
 
 
 @pytest.mark.parametrize("model", [cnn, zero_shot])

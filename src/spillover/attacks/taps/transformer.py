@@ -27,13 +27,17 @@ def _attention_layers(layout: SiteMap) -> list[str]:
     ]
 
 
+def _within(parent: str, paths: list[str]) -> list[str]:
+    return [path for path in paths if not parent or path.startswith(f"{parent}.")]
+
+
 def blocks_in(layout: SiteMap) -> list[tuple[str, str, str]]:
     """Each block's attention layer, and the modules that end its attention and its MLP.
 
     There are none if attention works on windows, which makes several rows of each image.
     """
     blocks = []
-    for path in _attention_layers(layout):
+    for path in (layers := _attention_layers(layout)):
         inside = [
             at for at, call in enumerate(layout.calls) if f"{call.path}.".startswith(f"{path}.")
         ]
@@ -45,7 +49,9 @@ def blocks_in(layout: SiteMap) -> list[tuple[str, str, str]]:
             end = next((call for call in later if call.linear), end)
         if end.output_shape[0] != 1:
             return []
-        if mlp := next((call for call in later if call.path.rpartition(".")[2] in _MLPS), None):
+        mlp = next((call for call in later if call.path.rpartition(".")[2] in _MLPS), None)
+        # Anything of that name elsewhere, such as a classifier, is not this block's.
+        if mlp and _within(mlp.path.rpartition(".")[0], layers) == [path]:
             blocks.append((path, end.path, _end_of_mlp(layout, mlp.path)))
     return blocks
 
