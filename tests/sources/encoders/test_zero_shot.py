@@ -170,6 +170,8 @@ def test_a_model_that_reads_no_text_is_refused(tmp_path):
         (["1_dollar", "2_euros"], ["1 dollar", "2 euros"]),
         (["05_km", "30_km"], ["05 km", "30 km"]),
         (["0.5 litres", "1.5 pints"], ["0.5 litres", "1.5 pints"]),
+        (["00 - 12 years", "13 - 19 years"], ["00 - 12 years", "13 - 19 years"]),
+        (["0.5L bottle", "1.5L jug"], ["0.5L bottle", "1.5L jug"]),
         (["01_apple", "pear"], ["01 apple", "pear"]),
     ],
 )

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 
 from spillover.models.fast.elementwise import layout_for_kernel
 from spillover.models.kernels.gates import normal_gate, sigmoid_gate
@@ -61,5 +62,6 @@ class _Gate(torch.autograd.Function):
         return values
 
     @staticmethod
+    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
         return ctx.saved_tensors[0] * gradient, None

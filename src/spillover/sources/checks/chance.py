@@ -30,8 +30,8 @@ def check_above_chance(
     if not accuracy and len(labels) < _FEWEST_TO_JUDGE:
         raise InputError(
             f"{name} gets 0 of {counted(len(labels), 'clean image')} right, so "
-            "there is nothing to fool. A sound model can miss so few: use more images. To go on "
-            "all the same, add --allow-chance."
+            "there is nothing to fool. Even a sound model can miss all of so few: use more "
+            "images. To go on all the same, add --allow-chance."
         )
     if choices:
         # Naming the commonest class whatever the image can beat the margin.

@@ -11,7 +11,7 @@ from spillover.models.hubs.architectures import imagenet_classes
 from spillover.support.errors import InputError, describe
 
 IMAGENET = "imagenet"
-_NUMBERED = re.compile(r"(?P<number>\d+[._ -]+)(?P<name>\D.*)")
+_NUMBERED = re.compile(r"(?P<number>\d+[._ -]++)(?P<name>\D.*)")
 _GIVE_NAMES = (
     f"Add classes={IMAGENET}, or classes=names.txt with a name on each line in the labels' order"
 )
