@@ -12,9 +12,10 @@ from torch import nn
 from attacks.test_catalogue import Waits
 from attacks.tiny import assert_same, first_gradient, seeded
 from spillover.models.fast import accelerate, fusing
-from spillover.models.fast.accelerate import FastNetwork, _use_channels_last
+from spillover.models.fast.accelerate import FastNetwork
 from spillover.models.fast.folding import fold_batch_norms
 from spillover.models.fast.graphs import can_be_replayed
+from spillover.models.fast.layout import use_channels_last
 from spillover.models.fast.windows import slide_windows
 from spillover.models.kernels import maps
 from spillover.models.network import Network, frozen_copy
@@ -129,7 +130,7 @@ def fused_and_plain(build):
     if "Dense" not in type(plain.backbone).__name__:
         # On a CPU, this would also replace the norms that it cannot fold.
         fold_batch_norms(fused, images[:1], ())
-    _use_channels_last(fused)
+    use_channels_last(fused)
     fusing.fuse_activations(fused, images[:1])
     slide_windows(fused)
     return fused, plain, images.requires_grad_()
