@@ -109,7 +109,7 @@ def test_an_encoder_with_no_classes(count):
 
     def own_loss(x):
         gallery = F.pad(F.normalize(embed(images)), (0, 0, 0, 1))
-        return gradient(lambda x: 20 * F.normalize(embed(x)) @ gallery.T, x, numbers)
+        return gradient(lambda x: 5 * F.normalize(embed(x)) @ gallery.T, x, numbers)
 
     # Four images make as many classes as the classifier has, yet they are not its classes.
     labels = numbers * 0 + 3
