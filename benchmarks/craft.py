@@ -179,20 +179,24 @@ def product_rate():
 
 
 def families(source):
-    """The limit is the time that a pass's products would take at the rate of a large one."""
+    """The limit is the time that a pass's products would take at the run's best rate."""
     columns = "The fastest peer's ms a pass", "Ours", "The limit", "Ratio", "Share of the limit"
     header(f"MI-FGSM, random weights, {4 * SCALE} images, 5 steps", "Network", *columns)
+    found, rate = {}, 0
     for name in FAMILIES:
         race = Race(source, name, 4 * SCALE, untrained)
         with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
             race.model(race.images[:1])
-        # The input's gradient takes as many products again.
-        limit = 2 * counter.get_total_flops() / product_rate()
+        rate = max(rate, product_rate())
         ours = race.ours("mi-fgsm:steps=5")
         ours()
         best = in_turns(race.peers(MI_FGSM, 5, most=1) | {"ours": ours})
         own = best.pop("ours") / 5 / len(race.images)
         peer = min(best.values()) / 5 / len(race.images)
+        # The input's gradient takes as many products again.
+        found[name] = peer, own, 2 * counter.get_total_flops()
+    for name, (peer, own, operations) in found.items():
+        limit = operations / rate
         times = (f"{1e3 * time:.3g}" for time in (peer, own, limit))
         row(name, *times, f"{peer / own:.2f}", f"{limit / own:.0%}")
 
