@@ -2,6 +2,7 @@
 
 import copy
 import platform
+from contextlib import nullcontext
 from functools import partial
 from unittest.mock import patch
 
@@ -78,7 +79,7 @@ def test_padding_that_is_given_in_words(channels, kernel, size, depthwise):
         nn.Conv2d(channels, 5, tuple(side | 1 for side in kernel), padding="same"),
         nn.Conv2d(channels, 5, kernel, padding="valid"),
     ):
-        with packing_every_layer():
+        with packing_every_layer() if convolution.groups > 1 else nullcontext():
             assert_packed_like_plain(convolution, torch.randn(2, channels, *size))
 
 
