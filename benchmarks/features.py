@@ -55,11 +55,12 @@ class Constant(BaseHTTPRequestHandler):
 def studies(model, source, folder):
     """What each feature changes in the plain study."""
     data = load_images(source).head(MANY)
-    for name, label, pixels in zip(data.ids, data.labels, data.read(), strict=True):
+    pixels = data.read()
+    for name, label, image in zip(data.ids, data.labels, pixels, strict=True):
         (class_folder := folder / "images" / str(label)).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels).save(class_folder / f"{Path(name).name}.png")
-    np.savez(folder / "other.npz", x=data.read()[:, :, ::-1], y=data.labels)
-    network, example = sp.load_model(model), (to_images(data.head(8).read()).contiguous(),)
+        Image.fromarray(image).save(class_folder / f"{Path(name).name}.png")
+    np.savez(folder / "other.npz", x=pixels[:, :, ::-1], y=data.labels)
+    network, example = sp.load_model(model), (to_images(pixels[:8]).contiguous(),)
     free = ({0: torch.export.Dim.AUTO},)
     torch.onnx.export(network, example, folder / "model.onnx", dynamic_shapes=free, verbose=False)
     torch.export.save(torch.export.export(network, example), folder / "model.pt2")
