@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -25,6 +26,7 @@ from spillover.sources.checks.chance import check_above_chance
 from spillover.sources.checks.conventions import check_convention, is_clear
 from spillover.sources.checks.multi_label import check_single_label, evidence_of_tags
 from spillover.sources.inspection import Inspector
+from spillover.sources.kinds.onnx_session import open_session
 from spillover.sources.size import sample_of, size_advice
 from spillover.study.plan.setup import set_up
 from spillover.support.progress import Progress
@@ -294,3 +296,17 @@ def test_a_function_may_squeeze_its_answer_for_one_image(run):
 def test_a_miss_on_very_few_images_is_not_blamed_on_the_model():
     with pytest.raises(sp.InputError, match=r"0 of 1 clean image right.*use more images"):
         check_above_chance("mine", np.array([3]), np.array([5]), 1000)
+    with pytest.raises(sp.InputError, match="use more images"):
+        check_above_chance("mine", np.array([1]), np.array([0]), 2)
+    with pytest.raises(sp.InputError, match=r"0 of 2 clean images right.*--label-base 1"):
+        check_above_chance("mine", np.array([3, 8]), np.array([2, 7]), 1000)
+
+
+def test_the_scalings_of_one_file_share_a_session(tmp_path, monkeypatch):
+    opened = Mock(wraps=open_session)
+    monkeypatch.setattr("spillover.sources.kinds.onnx.open_session", opened)
+    source = parse_source(str(save_nearest_colour(tmp_path / "m.onnx", lambda x: x)))
+    models = [source.load()]
+    models += [other.load() for other in source.conventions().others.values()]
+    assert len(models) > 2
+    assert opened.call_count == 1

@@ -3,16 +3,19 @@
 Their own `predict` spends longer on handing out each tree than the tree takes for 256 images.
 """
 
+import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.ensemble import ExtraTreesClassifier, RandomForestClassifier
 
 
 def quickened(model: Any) -> Any:
     """What answers as the model does. That is the model itself, unless it is a plain forest."""
-    plain = type(model) in (RandomForestClassifier, ExtraTreesClassifier)
+    # That package is slow to import, and any forest has imported it.
+    if not (ensemble := sys.modules.get("sklearn.ensemble")):
+        return model
+    plain = type(model) in (ensemble.RandomForestClassifier, ensemble.ExtraTreesClassifier)
     return _Forest(model) if plain and model.n_outputs_ == 1 else model
 
 

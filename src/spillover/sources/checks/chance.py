@@ -13,6 +13,8 @@ _MARGIN = 0.05
 _MARGIN_WITH_CHOICES = 0.3
 _CONVINCING = 0.4
 _FEWEST_IN_A_CLASS = _FEWEST_TO_JUDGE = 4
+_FEW_CLASSES = 20
+_TOO_FEW = "Even a sound model can miss all of so few: use more images."
 
 
 def check_above_chance(
@@ -28,10 +30,12 @@ def check_above_chance(
     accuracy = float(np.mean(labels == predictions))
     is_constant = len(set(predictions)) == 1 < len(set(labels))
     if not accuracy and len(labels) < _FEWEST_TO_JUDGE:
+        # Among few classes, a miss is often the next class by chance.
+        shift = _shifted(labels, predictions) if classes > _FEW_CLASSES else ""
         raise InputError(
             f"{name} gets 0 of {counted(len(labels), 'clean image')} right, so "
-            "there is nothing to fool. Even a sound model can miss all of so few: use more "
-            "images. To go on all the same, add --allow-chance."
+            f"there is nothing to fool. {shift or _TOO_FEW} "
+            "To go on all the same, add --allow-chance."
         )
     if choices:
         # Naming the commonest class whatever the image can beat the margin.
@@ -87,15 +91,21 @@ def _systematic_swap(labels: NDArray[np.int64], predictions: NDArray[np.int64]) 
     return list(classes) if systematic else []
 
 
+def _shifted(labels: NDArray[np.int64], predictions: NDArray[np.int64]) -> str:
+    if labels.min() > 0 and np.mean(labels - 1 == predictions) > _CONVINCING:
+        return "The labels seem to count from 1: add --label-base 1."
+    if np.mean(labels + 1 == predictions) > _CONVINCING:
+        return (
+            "The model's answers are one above the labels: it may have a background class "
+            "first, or the labels count from 0 and need --label-base 0."
+        )
+    return ""
+
+
 def _likely_cause(labels: NDArray[np.int64], predictions: NDArray[np.int64]) -> str:
     if len(set(predictions)) > 1 or len(set(labels)) == 1:
-        if labels.min() > 0 and np.mean(labels - 1 == predictions) > _CONVINCING:
-            return "The labels seem to count from 1: add --label-base 1."
-        if np.mean(labels + 1 == predictions) > _CONVINCING:
-            return (
-                "The model's answers are one above the labels: it may have a background class "
-                "first, or the labels count from 0 and need --label-base 0."
-            )
+        if shift := _shifted(labels, predictions):
+            return shift
         if _consistent(labels, predictions):
             return (
                 "It tells the classes apart but numbers them differently: check the class order, "

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from spillover.classical.forests import quickened
 from spillover.data.classes import Classes
 from spillover.data.imageset import ImageSet
 from spillover.models.black_box import BlackBox
@@ -57,8 +58,6 @@ class EstimatorModel(BoxModel):
         return iter(())
 
     def box_for(self, data: Classes) -> BlackBox:
-        from spillover.classical.forests import quickened
-
         if any(np.ndim(entry) for entry in self.model.classes_):
             raise multi_label(type(self.model).__name__, "it has a list of classes for each output")
         places, classes = self._places(data)

@@ -1,10 +1,11 @@
 """What the models in single files share: their settings, and a hash of their content."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
+from weakref import WeakValueDictionary
 
 import xxhash
 
@@ -13,6 +14,9 @@ from spillover.support.errors import InputError
 from spillover.support.specs import configure, split_settings
 
 _Stamp = tuple[int, int, int] | None
+_Loaded = TypeVar("_Loaded")
+
+_in_use: WeakValueDictionary[str, Any] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,12 @@ class FileSource(Source):
 
     def _files_beside(self, content: bytes) -> Iterable[str]:
         return ()
+
+    def _shared(self, load: Callable[[Path], _Loaded]) -> _Loaded:
+        """Loading is slow, and the usual scalings of one file are all tried at once."""
+        if (loaded := _in_use.get(self.digest)) is None:
+            loaded = _in_use[self.digest] = load(self.path)
+        return cast(_Loaded, loaded)
 
     def _open(self) -> Model:
         touched = any(_stamp(file) != stamp for file, stamp in self.stamps)

@@ -15,7 +15,7 @@ from spillover.sources.box import BoxModel
 from spillover.sources.interface import Model
 from spillover.sources.kinds.file import FileSource
 from spillover.sources.kinds.onnx_copy import copy_of
-from spillover.sources.kinds.onnx_session import Session
+from spillover.sources.kinds.onnx_session import Session, open_session
 from spillover.sources.tensor_input import TensorSettings
 from spillover.support.errors import InputError, describe
 
@@ -28,7 +28,10 @@ class OnnxFile(FileSource):
     endings, defaults = (".onnx",), TensorSettings()
 
     def _read(self) -> Model:
-        return _OnnxModel(Session(self.path, self._with_processors_settings()))
+        return _OnnxModel(self._session())
+
+    def _session(self) -> Session:
+        return Session(self._shared(open_session), self.path, self._with_processors_settings())
 
     @property
     def is_single_label(self) -> bool:
@@ -38,7 +41,7 @@ class OnnxFile(FileSource):
         settings = self._with_processors_settings()
         if settings.scale and not self.settings.scale:
             return f"scale={settings.scale:g}", ["scale=1,mean=0,std=1"]
-        return Session(self.path, settings).input.usual_scalings()
+        return self._session().input.usual_scalings()
 
     def _files_beside(self, content: bytes) -> list[str]:
         names = {content[at.end() : at.end() + at[1][0]] for at in _EXTERNAL_FILE.finditer(content)}

@@ -30,8 +30,8 @@ _PIXELS_AT_ONCE = 8 * 224 * 224
 
 
 class Session:
-    def __init__(self, path: Path, settings: TensorSettings) -> None:
-        self._session, self.path, self._settings = _open_session(path), path, settings
+    def __init__(self, session: Any, path: Path, settings: TensorSettings) -> None:
+        self._session, self.path, self._settings = session, path, settings
         given, *others = self._session.get_inputs()
         dtype = _TYPES.get(given.type.removeprefix("tensor(").rstrip(")"))
         if others or not dtype or not TensorInput.could_be_images(given.shape):
@@ -144,7 +144,7 @@ def _is_a_row(shape: Sequence[Any]) -> bool:
     return sum(isinstance(side, int) and side > 1 for side in shape) <= 1
 
 
-def _open_session(path: Path) -> Any:
+def open_session(path: Path) -> Any:
     runtime = import_extra("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
-from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -35,10 +34,6 @@ class _Loaded:
     input_type: torch.dtype
 
 
-# Loading is slow, and the usual scalings of one file are all tried at once.
-_in_use: WeakValueDictionary[str, _Loaded] = WeakValueDictionary()
-
-
 @dataclass(frozen=True)
 class ProgramFile(FileSource):
     endings = (".pt2", ".torchscript", ".ts", ".jit", ".ptl", ".pt", ".pth")
@@ -64,13 +59,12 @@ class ProgramFile(FileSource):
     def _read(self) -> "_Program":
         try:
             with warnings.catch_warnings(action="ignore"):
-                file = _in_use.get(self.digest) or _load(self.path)
+                file = self._shared(_load)
         except Exception as error:
             raise InputError(
                 f"{self.path} cannot be opened ({describe(error)[:200]}). Save it again with "
                 "torch.export.save or torch.jit.save, for the CPU, with this release of torch."
             ) from error
-        _in_use[self.digest] = file
         return _Program(file, self.settings)
 
     def _usual_scalings(self) -> tuple[str, Sequence[str]]:
