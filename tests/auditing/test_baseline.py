@@ -6,6 +6,8 @@ import torch
 import spillover as sp
 import tiny
 from driving import as_floats
+from spillover.auditing.record import Question
+from spillover.auditing.verdict import judge
 from spillover.report.export import export
 
 PIXELS, LABELS = tiny.make_images(66)
@@ -74,3 +76,22 @@ def test_a_side_that_hides_its_weights_gains_nothing_by_that(audit, tmp_path):
     for target, baseline in (served, "module"), (tiny.first, "function"):
         verdict = audit(target, f"after {baseline}", baseline=tmp_path / baseline, **usual).verdict
         assert (verdict.gate, "Only one" in verdict.incomparable.cause) == ("inconclusive", True)
+
+
+def test_a_side_with_an_easier_question_gains_nothing_by_that(audit, tmp_path, monkeypatch):
+    def ask(kind, alternatives):
+        question = Question(kind=kind, alternatives=alternatives)
+        monkeypatch.setattr(Question, "put_to_target", lambda _manifest: question)
+
+    ask("originals", 100)
+    audit(STURDY, "old")
+    same = audit(STURDY, "same", baseline=tmp_path / "old")
+    worse = audit(tiny.second, "worse", baseline=tmp_path / "old")
+    for question, gates in [
+        (("originals", 100), ["pass", "fail"]),
+        (("originals", 50), ["inconclusive", "fail"]),
+        (("originals", 200), ["pass", "inconclusive"]),
+        (("classes", 0), ["inconclusive", "inconclusive"]),
+    ]:
+        ask(*question)
+        assert [judge(each).gate for each in (same, worse)] == gates

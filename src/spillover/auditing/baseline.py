@@ -9,7 +9,7 @@ from spillover.analysis.comparisons import with_verdicts
 from spillover.analysis.results import Results
 from spillover.analysis.statistics import Difference, mean_rate, paired_difference
 from spillover.auditing.exposure import holding
-from spillover.auditing.record import Baseline, audit_of
+from spillover.auditing.record import Baseline, Question, audit_of
 from spillover.study.settings.study import Study
 from spillover.study.store.folder import RunFolder
 from spillover.support.errors import InputError
@@ -79,6 +79,7 @@ def _outcomes_of(results: Results, complete: bool = True) -> Baseline:
         folder=results.folder.path.name,
         complete=complete,
         scores_only=results.manifest.attached("audit").scores_only,
+        question=Question.put_to_target(results.manifest),
         size=results.manifest.size,
         norm=_threat(results.manifest.norm, results.manifest.study.get("universal", False)),
         images=[digest[:16] for digest in listed.digest],

@@ -1,5 +1,7 @@
 """What an audit adds to its study and its manifest."""
 
+from typing import Literal, Self
+
 from spillover.sources.record import Record
 from spillover.study.attachments import Attachment
 from spillover.study.store.manifest import Manifest
@@ -17,12 +19,34 @@ class Gap(Record):
         return f"{self.cause} {self.remedy}"
 
 
+class Question(Record):
+    """What the target picks its answer from. More alternatives are easier to get lost in."""
+
+    kind: Literal["classes", "choices", "originals"] = "classes"
+    alternatives: int = 0
+    """0 for classes, which are the model's own affair."""
+
+    @classmethod
+    def put_to_target(cls, manifest: Manifest) -> Self:
+        name = manifest.attached("audit").target
+        for model in manifest.models:
+            if model.name == name and model.gallery == "originals":
+                return cls(kind="originals", alternatives=model.gallery_size or 0)
+            if model.name == name and model.choices:
+                return cls(kind="choices", alternatives=model.choices)
+        return cls()
+
+    def __str__(self) -> str:
+        return f"{self.alternatives:,} {self.kind}" if self.alternatives else "its classes"
+
+
 class Baseline(Record):
     """An earlier audit's outcomes, kept here so that its folder is not needed again."""
 
     folder: str
     complete: bool
     scores_only: bool = False
+    question: Question | None = None
     size: tuple[int, int]
     norm: str
     images: list[str]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from spillover.analysis.results import Results
 from spillover.auditing.exposure import ANY
-from spillover.auditing.record import Baseline, Gap, audit_of
+from spillover.auditing.record import Baseline, Gap, Question, audit_of
 from spillover.auditing.unsound import gaps_at
 from spillover.study.store.manifest import Manifest
 from spillover.support.errors import InputError, shareable
@@ -90,6 +90,15 @@ def _compared(results: Results, baseline: Baseline) -> tuple[tuple[float, ...], 
     if scores_only != baseline.scores_only and bool(worse) != scores_only:
         cause = "Only one of this audit and its baseline could attack the weights."
         return (), Gap(cause=cause, remedy="Audit both releases in the same form.")
+    now = Question.put_to_target(results.manifest)
+    if (before := baseline.question or now) != now:
+        # So does an easier question.
+        is_easier = now.alternatives < before.alternatives
+        if now.kind != before.kind or bool(worse) != is_easier:
+            cause = f"The model chose among {now}, and its baseline among {before}."
+            return (), Gap(
+                cause=cause, remedy="Audit both releases with the same data and settings."
+            )
     if worse and not baseline.complete:
         cause = "It does worse than a baseline whose attacks were incomplete, and so flatter it."
         return (), Gap(cause=cause, remedy="Follow the remedy in the baseline's own report.")

@@ -8,6 +8,7 @@ import spillover as sp
 import tiny
 from checkpoints import save_text_and_image
 from driving import cell
+from spillover.auditing.record import Question
 from spillover.auditing.settings import audit_study
 from spillover.data.imageset import ImageSet
 from spillover.study.settings.files import load_study
@@ -70,7 +71,7 @@ def test_an_audit_finds_that_an_image_can_pass_for_another_of_its_class(
     )
     assert results.exposure.query("attacker == 'white-box'").success_rate.item() == 1
     assert results.verdict.gate == "fail"
-    assert results.manifest.models[1].gallery_size == 12
+    assert str(Question.put_to_target(results.manifest)) == "12 originals"
 
 
 def test_an_audit_that_can_aim_only_at_classes_has_a_gap(encoder):
