@@ -1,6 +1,9 @@
 """The GPU's kernels against torch's own operations. Without a GPU, Triton interprets them."""
 
 import copy
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import timm
@@ -210,3 +213,12 @@ def test_it_works_under_the_modes_that_watch_a_pass():
     with Waits(), generators.seeded(0):
         assert_same_function(fused, plain, images)
     assert can_be_replayed(fused)
+
+
+def test_the_kernels_compile_for_a_gpu(monkeypatch):
+    """The compiler refuses much that the interpreter lets through."""
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    program = Path(__file__).with_name("compile_kernels.py")
+    done = subprocess.run([sys.executable, program], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert set(done.stdout.split()) == {"finish", "finish_backward", "slide"}
