@@ -13,7 +13,6 @@ from spillover.models.encoders.head import CosineHead
 from spillover.models.ensemble import Ensemble, members_of
 from spillover.models.fast.accelerate import FastNetwork, accelerate
 from spillover.models.fast.folding import folding_changes
-from spillover.models.fast.fusing import as_tapped
 from spillover.models.network import Size, enlarged_size, frozen_copy, size_of
 from spillover.models.runtime.chunks import Chunker
 from spillover.models.runtime.devices import Precision
@@ -128,7 +127,6 @@ def logits_apart(
     size: Size | None = None,
 ) -> list[Tensor]:
     """Like a call of an ensemble's fast copy, but it runs only these members, and joins nothing."""
-    edits = [(site, partial(as_tapped, edit)) for site, edit in edits]
-    with fast.borrowed() as ensemble, editing(ensemble, edits):
+    with fast.edited(edits) as ensemble:
         assert isinstance(ensemble, Ensemble)
         return [ensemble.logits_of(member, images, size) for member in members]

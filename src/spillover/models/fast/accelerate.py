@@ -68,8 +68,7 @@ class FastNetwork:
         self, images: Tensor, edits: Sequence[tuple[Site, Edit]] = (), size: Size | None = None
     ) -> Tensor:
         """The logits, with the features at each site passed through its edit."""
-        edits = [(site, partial(as_tapped, edit)) for site, edit in edits]
-        with self.borrowed() as network, editing(network, edits):
+        with self.edited(edits) as network:
             if self._replays and not edits:
                 if network.processor is None:
                     images = resize(images, size or network.input_size)
@@ -81,6 +80,12 @@ class FastNetwork:
     def arithmetic(self) -> AbstractContextManager[None]:
         """To hold around its passes, forward and backward."""
         return rounding(_TF32 in self.rewrites)
+
+    @contextmanager
+    def edited(self, edits: Sequence[tuple[Site, Edit]]) -> Iterator[Network]:
+        tapped = [(site, partial(as_tapped, edit)) for site, edit in edits]
+        with self.borrowed() as network, editing(network, tapped):
+            yield network
 
     @contextmanager
     def borrowed(self) -> Iterator[Network]:
