@@ -13,6 +13,8 @@ import spillover as sp
 import tiny
 from driving import PLUGIN, predictions
 from spillover.cli.app import main
+from spillover.study import runner
+from spillover.study.run import Run
 from spillover.study.settings.files import load_study
 
 MODELS = "--surrogate", f"{PLUGIN}:first", "--target", f"{PLUGIN}:second"
@@ -208,6 +210,22 @@ def test_a_long_run_gives_its_size_and_time_before_crafting(spillover, photos, m
     # Five copies for ten steps; and two sets, on two models, asked once and then twice.
     assert f"{12 * 50} gradient passes and {12 * 2 * 2 * 3} predictions" in errors
     assert errors.index("will take roughly") < errors.index("Crafting")
+
+
+def test_the_time_left_knows_that_surrogates_differ(run, monkeypatch):
+    do, totals, forecasts = Run.do, [], []
+
+    def timed(self, label, work):
+        totals.append((label, work.weight))
+        return do(self, label, work) and {"first": 1, "second": 3}.get(label.split()[-1], 1)
+
+    monkeypatch.setattr(Run, "do", timed)
+    monkeypatch.setattr(runner, "size_and_time", lambda *given: forecasts.append(dict(given[2])))
+    surrogates = {"first": tiny.first, "second": tiny.second}
+    run("both", surrogates=surrogates, limit=5)
+    assert dict(totals)["Crafting"] == 5 * 4 * (1 + 3)
+    run("added", limit=5), run("added", surrogates=surrogates, limit=5)
+    assert forecasts[-1] == {"second": 5 * 4}
 
 
 def test_the_size_of_a_run_counts_each_member_of_an_ensemble(spillover, photos, monkeypatch):

@@ -143,7 +143,7 @@ def _calibration(
 
 
 def _craft(run: Run, plan: Plan, before: Manifest, paces: Mapping[str, float]) -> None:
-    missing = MissingImages(plan, run.workspace, run.finished)
+    missing = MissingImages(plan, run.workspace, run.finished, paces)
     run.do("Checking earlier work", missing.checks(before.sets))
     study = plan.setup.study
     if study.thorough and study.thorough < len(plan.setup.images):
@@ -154,7 +154,7 @@ def _craft(run: Run, plan: Plan, before: Manifest, paces: Mapping[str, float]) -
             _score(run, plan, clean=False)
     else:
         crafting = missing.work("attack")
-        if forecast := size_and_time(plan, run.workspace, crafting.weight, paces):
+        if forecast := size_and_time(plan, run.workspace, missing.passes_left, paces):
             run.progress.say(forecast)
         run.do("Crafting", crafting)
     run.do("Making the controls", missing.work("noise", "shuffled"))

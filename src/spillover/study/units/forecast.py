@@ -19,9 +19,9 @@ _FORWARDS_IN_A_PASS = 2
 
 
 def size_and_time(
-    plan: Plan, workspace: Workspace, passes_left: float, paces: Mapping[str, float]
+    plan: Plan, workspace: Workspace, passes_left: Mapping[str, float], paces: Mapping[str, float]
 ) -> str | None:
-    """None for a short run. `passes_left` counts a query as half of a gradient pass.
+    """None for a short run. `passes_left`, by surrogate, counts a query as half of a pass.
 
     `paces` are rough seconds an image by model, which only tell whether it is worth timing them.
     """
@@ -32,7 +32,7 @@ def size_and_time(
         return None
     passes = [(record.surrogate, recipe.cost * images) for record, recipe in attacks if recipe]
     all_passes = sum(count for _, count in passes)
-    left = min(passes_left / all_passes, 1) if all_passes else 0
+    left = min(sum(passes_left.values()) / all_passes, 1) if all_passes else 0
     predictions = [
         (cell.target, plan.setup.defences[cell.defence].cost * images)
         for record in plan.sets
@@ -40,8 +40,8 @@ def size_and_time(
         for cell in record.cells
     ]
     forwards = dict.fromkeys(plan.models, 0.0)
-    for name, count in passes:
-        forwards[name] += _FORWARDS_IN_A_PASS * count * left
+    for name, count in passes_left.items():
+        forwards[name] += _FORWARDS_IN_A_PASS * count
     for name, count in predictions:
         forwards[name] += count * left
     pixels = sum(count * _pixels_an_image(name, plan) for name, count in forwards.items())

@@ -1,7 +1,8 @@
 """The units that make the images that a plan still lacks, and that test those it has."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,9 +37,17 @@ _CONTROLS_COST = 0.1
 
 
 class MissingImages:
-    def __init__(self, plan: Plan, workspace: Workspace, finished: Finished) -> None:
+    def __init__(
+        self, plan: Plan, workspace: Workspace, finished: Finished, paces: Mapping[str, float]
+    ) -> None:
+        """`paces` are rough seconds an image by model, or 0 where none was scored just now."""
         self._plan, self._workspace, self._finished = plan, workspace, finished
         self._images = plan.setup.images.set
+        self.passes_left: defaultdict[str, float] = defaultdict(float)
+        """By surrogate, in the work that has been handed out."""
+        paces = {s.surrogate: paces.get(s.surrogate, 0) for s in plan.sets if s.kind == "attack"}
+        least = min(paces.values(), default=0)
+        self._slowness = {name: pace / least for name, pace in paces.items() if least}
         most = min(workspace.shard or _MOST_WITNESSES, _MOST_WITNESSES)
         self._witnesses = min(
             images_at_once(_WITNESS_PIXELS, plan.setup.size, most), len(self._images)
@@ -54,11 +63,13 @@ class MissingImages:
             if record.kind == "attack" and not self._finished.whole_job(record):
                 first = np.arange(start := min(self._witnesses, len(inputs)))
                 work.add(self._weight(record, first), partial(self._witness, record, first, inputs))
+                self.passes_left[record.surrogate] += self._passes(record, first)
             carried = np.array([isinstance(given, dict) for given in inputs])
             for rows in self._workspace.shards(self._intact(record, inputs), start):
                 for part in filter(len, (rows[~carried[rows]], rows[carried[rows]])):
-                    weight = self._weight(None if carried[part[0]] else record, part)
-                    work.add(weight, partial(self._unit, record, part, inputs))
+                    crafted = None if carried[part[0]] else record
+                    work.add(self._weight(crafted, part), partial(self._unit, record, part, inputs))
+                    self.passes_left[record.surrogate] += self._passes(crafted, part)
         return work
 
     def checks(self, earlier: Sequence[SetRecord]) -> Work:
@@ -89,6 +100,10 @@ class MissingImages:
         return work
 
     def _weight(self, record: SetRecord | None, rows: Positions) -> float:
+        slowness = self._slowness.get(record.surrogate, 1) if record else 1
+        return self._passes(record, rows) * slowness
+
+    def _passes(self, record: SetRecord | None, rows: Positions) -> float:
         recipe = record and self._plan.recipe_of(record)
         return len(rows) * (recipe.cost if recipe else _CONTROLS_COST)
 
